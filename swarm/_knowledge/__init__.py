@@ -1,0 +1,38 @@
+"""What runs have learned: entries under topics, kept as Markdown that people may edit, and searched as text.
+
+Everything here blocks, so the runtime calls it from worker threads. The implementations are imported on first use, to
+keep SQLite and the parsers out of `import swarm`.
+"""
+
+from pathlib import Path
+
+from swarm._knowledge.entries import Knowledge, Memory, check_topic
+
+__all__ = ["Knowledge", "Memory", "check_topic", "copy_to", "open_knowledge", "prepare"]
+
+
+def open_knowledge(home: Path | None) -> Knowledge:
+    """The knowledge of `home`, or one that lives in memory only. Nothing is read or written until it is used."""
+    from swarm._knowledge.folder import FolderKnowledge
+    from swarm._knowledge.transient import TransientKnowledge
+
+    return TransientKnowledge() if home is None else FolderKnowledge(home)
+
+
+def prepare(home: Path) -> None:
+    """Make `topics/` and `MEMORY.md` where they are missing."""
+    from swarm._knowledge.folder import FolderKnowledge
+
+    FolderKnowledge(home).prepare()
+
+
+def copy_to(knowledge: Knowledge, home: Path) -> None:
+    """Write all of `knowledge`, as of one instant, into the new home `home`. A folder is copied byte for byte."""
+    from swarm._knowledge.folder import FolderKnowledge
+
+    copy = FolderKnowledge(home)
+    if isinstance(knowledge, FolderKnowledge):
+        copy.restore(knowledge.snapshot())
+    else:
+        copy.remember(knowledge.entries())
+    copy.prepare()
