@@ -1,0 +1,1 @@
+"""swarm beside LangGraph, DBOS and a floor. Start with `python -m benchmarks --help`."""
