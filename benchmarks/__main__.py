@@ -100,7 +100,7 @@ def main(
     click.echo(text)
     if target and postgres:
         page.publish(target, "postgres", text)
-    elif target:
+    elif target and rows:
         chart = target.with_suffix(".svg")
         page.publish(target, "peers", f"![The speed of each system on each workload]({chart.name})\n\n{text}")
         report.chart(rows, chart)

@@ -30,7 +30,7 @@ BEST_ON_POSTGRES = ["threads+pool4", "threads+max4"]
 
 def forms(system: str, workload: Workload, *, every: bool, postgres: bool) -> list[str]:
     if system == "floor":
-        return ["rounds"]
+        return [] if workload.calls else ["rounds"]  # it records no calls
     if system == "swarm":
         return ["lockstep", "flow"] if every or workload.median_sleep else ["lockstep"]
     if not every and not postgres:

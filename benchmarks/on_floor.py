@@ -8,7 +8,7 @@ from pathlib import Path
 import aiosqlite
 from msgspec import msgpack
 
-from .workloads import Session, State, Turn, Workload, answer, fold
+from .workloads import Session, State, Workload, fold
 
 
 @asynccontextmanager
@@ -18,13 +18,10 @@ async def session(size: Workload, form: str, folder: Path, postgres: str | None)
             "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; CREATE TABLE IF NOT EXISTS rounds (run, turns)"
         )
 
-        async def step(workload: Workload, agent: int, round: int) -> Turn:
-            return await workload.work(agent, round, await workload.ask(answer, agent, round) if workload.calls else 0)
-
         async def run(workload: Workload) -> None:
             kept = []  # agents hold their contexts in memory, here as in the other systems
             for round in range(workload.rounds):
-                steps = [step(workload, agent, round) for agent in range(workload.agents)]
+                steps = [workload.work(agent, round) for agent in range(workload.agents)]
                 turns = await asyncio.gather(*steps) if workload.median_sleep else [await each for each in steps]
                 kept.append(turns)
                 await db.execute("INSERT INTO rounds VALUES (?, ?)", (workload.name, msgpack.encode(turns)))
