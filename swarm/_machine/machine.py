@@ -1,0 +1,439 @@
+"""The rules of a run.
+
+The driver tells the machine what happened (`report`, `record`, `stored`), asks it what to store (`advance`), stores
+that, and only then asks it what to start (`launch`). The two paces differ in one thing: lockstep lets outcomes take
+effect when the whole round has finished, and flow as soon as it can.
+"""
+
+import heapq
+from collections import deque
+from decimal import Decimal
+from typing import Any
+
+from swarm._machine.commit import Commit, Loaded, Spend, Stop
+from swarm._machine.controls import Answer, Ask, Cancel, Control, Letter
+from swarm._machine.draft import Draft
+from swarm._machine.outcome import Outcome, Raised, Report, Waiting
+from swarm._machine.purse import Purse
+from swarm._machine.records import (
+    NO_PROGRESS,
+    Called,
+    Conflicted,
+    Decided,
+    Parked,
+    Permitted,
+    Progress,
+    Record,
+    Revived,
+    Seen,
+    Tried,
+    Wait,
+)
+from swarm._machine.scribe import Scribe
+from swarm._machine.snapshot import Posted
+from swarm._machine.steps import DONE, FAILED, HELD, PARKED, QUEUED, RUNNING, SLEEPING, OpenStep, Steps
+from swarm._model.app import Swarm
+from swarm._model.codecs import Misfit
+from swarm._model.limits import Limits
+from swarm._model.views import Reason
+
+_SET_ASIDE_SHOWN = 10
+
+
+class Machine:
+    def __init__(
+        self,
+        app: Swarm | None,
+        loaded: Loaded,
+        now: float,
+        turns: dict[str, float] | None = None,
+        begun: Commit | None = None,
+    ) -> None:
+        """Without an app it can only settle finished steps and stop. Its first commit goes on from `begun`."""
+        self.app = app
+        self.limits = app.limits if app else Limits()
+        self.flows = app is not None and app.pace == "flow"
+        self.summary = loaded.summary
+        self.snapshot = loaded.snapshot
+        self.purse = Purse(loaded.summary)
+        self.draft = Draft(loaded.snapshot, loaded.changes, self.limits)
+        self.draft.ran = loaded.ran
+        self.scribe = Scribe(loaded.summary, self.draft, now, begun or Commit())
+        self.steps = Steps({} if turns is None else turns)
+        self.cancel = loaded.cancel
+        self.draining = False
+        self.fault: str | None = None  # why the run fails, where no step is to blame
+        self._cut_off: list[dict[str, str]] = []
+        self._known = loaded.summary.admitted
+        self._inbox: deque[Control] = deque()
+        self._done: list[OpenStep] = []
+        self._contenders: set[OpenStep] = set()  # steps that have lost a conflict
+        self._expiries: list[tuple[float, str, int]] = []
+        self._loaded: dict[int, Progress] = {}
+        for id, record in loaded.records:
+            self._loaded.setdefault(id, Progress()).add(record)
+        self._open(now)
+        for outcome in loaded.outcomes:
+            self._finish(self.steps.by_id[outcome.step], outcome, journaled=True)
+        for id in list(self.summary.emitting):
+            if (step := self.steps.by_id.get(id)) is not None and step.phase is not DONE:
+                self._void(step, now)
+        self.stored(loaded.controls)
+
+    # What happened
+
+    def take_over(self, now: float, *, budget: Decimal | None = None, fresh_calls: bool = False) -> None:
+        """A new owner begins."""
+        summary = self.summary
+        if budget is not None:
+            summary.budget = budget
+        for step in self.steps.by_id.values():
+            revive = step.phase is FAILED and summary.failed
+            if revive or (fresh_calls and step.progress.last and step.phase is not DONE):
+                self.record(step, Revived(fresh_calls))
+            if revive:
+                self.steps.move(step, QUEUED)
+        summary.failed = False
+        for name, version in (self.app._sources if self.app else {}).items():
+            if summary.sources.setdefault(name, [])[-1:] != [version]:
+                summary.sources[name].append(version)
+        self.scribe.dirty = True
+
+    def record(self, step: OpenStep, record: Record) -> None:
+        if step.progress is NO_PROGRESS:
+            step.progress = Progress()
+        step.progress.add(record)
+        self.scribe.record(step.id, record)
+
+    def spend(self, spend: Spend) -> None:
+        self.purse.spend(spend)
+        self.scribe.dirty = True
+
+    def emit(self, step: OpenStep, data: Any, now: float) -> None:
+        if step.id not in self.summary.emitting:
+            self.summary.emitting.append(step.id)
+        self.scribe.live(now, step.address, step.id, data)
+
+    def report(self, step: OpenStep, report: Report, now: float) -> None:
+        assert step.phase is RUNNING
+        seconds = now - step.started
+        if isinstance(report, Outcome):
+            self.scribe.event("step", now, step.address, step.id, seconds)
+            self._finish(step, report)
+            return
+        self._void(step, now)
+        if isinstance(report, Raised):
+            self._raised(step, report, now)
+        elif isinstance(report, Waiting) and report.asks:
+            self.scribe.event("step.waiting", now, step.address, step.id, seconds)
+            self._park(step, report.asks, now)
+        else:
+            self.steps.move(step, HELD if isinstance(report, Waiting) else QUEUED)
+
+    def abandon(self, cut_off: list[dict[str, str]], now: float) -> None:
+        """The running steps are given up, as if the process had been killed."""
+        self._cut_off = cut_off
+        for step in self.steps.by_id.values():
+            if step.phase is RUNNING:
+                self._void(step, now)
+                self.steps.move(step, QUEUED)
+
+    def stored(self, controls: list[Control]) -> None:
+        """A commit went through, and found these new controls. A cancel acts at once; the rest wait for a barrier."""
+        self._known += len(controls)
+        self._inbox.extend(controls)
+        for control in controls:
+            if isinstance(control, Cancel) and (self.cancel is None or control.now):
+                self.cancel = control
+
+    # What to store
+
+    def advance(self, now: float) -> Commit | None:
+        count, scribe = self.steps.count, self.scribe
+        self._expire(now)
+        round_over = not (count[QUEUED] or count[RUNNING] or count[SLEEPING] or count[HELD] or count[FAILED])
+        if self.flows or round_over or (self.cancel and not count[RUNNING]):
+            self.settle(now)
+            if self.app is not None and not self.cancel and not self.snapshot.finished:
+                self._admit(self.app, now)
+            if not self.flows:
+                scribe.checkpoint(now)
+        stop = None if count[RUNNING] or self.summary.unwritten else self._verdict()
+        cadence = self.app.cadence if self.app else None
+        if stop or (cadence and (due := scribe.due_at(cadence)) is not None and due <= now):
+            scribe.checkpoint(now)
+        return self.flush(now, stop) if stop or scribe.dirty else None
+
+    def flush(self, now: float, stop: Stop | None = None) -> Commit:
+        summary, count = self.summary, self.steps.count
+        summary.failed = stop is not None and stop.status == "failed"
+        summary.steps = self.snapshot.steps + count[DONE]
+        summary.busy = 0 if stop else min(count[QUEUED] * (not self.halted) + count[RUNNING], self.limits.in_flight)
+        summary.activity = self.steps.activity(stopped=stop is not None)
+        summary.tasks_total += self.draft.take_assigned()
+        summary.mail, summary.timers = self.draft.mail, len(self.snapshot.timers)
+        commit = self.scribe.take(now)
+        commit.known, commit.stop = self._known, stop
+        return commit
+
+    def settle(self, now: float) -> None:
+        """Let finished steps take effect, in a fixed order."""
+        done, self._done = self._done, []
+        done.sort(key=OpenStep.rank)
+        for step in done:
+            outcome = step.outcome
+            assert outcome is not None
+            if self._contenders and self.flows and self._yields(step, outcome):
+                self._done.append(step)
+                continue
+            self.scribe.settled(step.id)
+            if (outcome.guards or outcome.writes) and (keys := self.draft.clashes(outcome)):
+                self._conflict(step, keys, now)
+                continue
+            self.draft.apply(outcome)
+            self.close(step)
+            self.summary.unwritten += outcome.notes
+        self.draft.answer()
+
+    def close(self, step: OpenStep) -> None:
+        self.steps.remove(step)
+        if step.progress is not NO_PROGRESS:
+            self._contenders.discard(step)
+            self.scribe.commit.withdrawn += [wait.ask for wait in step.progress.waits.values()]
+            if step.progress.has_seen:
+                self.scribe.commit.unpinned.append(step.id)
+        if step.id in self.summary.emitting:
+            self.summary.emitting.remove(step.id)
+
+    # What to start
+
+    @property
+    def halted(self) -> bool:
+        """No step may start."""
+        return bool(
+            self.cancel
+            or self.draining
+            or self.snapshot.finished
+            or self._fault()
+            or self.purse.is_empty
+            or (self.flows and self.steps.count[FAILED])
+        )
+
+    def launch(self, now: float) -> list[OpenStep]:
+        return [] if self.halted else self.steps.start(now, self.limits.in_flight)
+
+    def wakes_at(self) -> float | None:
+        """When there is next something to do, if nothing else happens before."""
+        count, cadence = self.steps.count, self.app.cadence if self.app else None
+        moments = [self._expiries[0][0] if self._expiries else None, cadence and self.scribe.due_at(cadence)]
+        if not self.halted:
+            moments.append(self.steps.wakes_at())
+        barrier_is_open = self.flows or count[PARKED] == len(self.steps.by_id)
+        if self.draft.timers and barrier_is_open and not self.cancel and not self.snapshot.finished:
+            moments.append(self.draft.timers[0][0])
+        return min((moment for moment in moments if moment is not None), default=None)
+
+    # The rules
+
+    def _open(self, now: float) -> None:
+        """Each actor with mail and no open step gets one."""
+        boxes, steps, roles = self.snapshot.mailboxes, self.steps, self.app._roles if self.app else {}
+        for address in self.draft.touched:
+            if address in steps.by_address or (box := boxes.get(address)) is None:
+                continue
+            role = roles.get(address.partition("/")[0])
+            step = OpenStep(address, [box[0]], role)
+            if step.id in self._loaded:
+                self._reopen(step, now)
+            else:
+                steps.add(step, QUEUED)
+            if role is not None and role.batch:
+                if step.progress.batch is None:
+                    self.record(step, Seen(batch=len(box)))
+                step.mail = list(box)[: step.progress.batch]
+        self.draft.touched.clear()
+
+    def _reopen(self, step: OpenStep, now: float) -> None:
+        progress = step.progress = self._loaded.pop(step.id)
+        last = progress.last
+        if progress.conflicts:
+            self._contenders.add(step)
+        for wait in progress.waits.values():
+            self._watch(step, wait)
+        if progress.parked or last is None or (last.retry_at is not None and last.retry_at <= now):
+            self.steps.add(step, PARKED if progress.parked else QUEUED)
+        else:
+            self.steps.add(step, FAILED)
+            if last.retry_at is not None:
+                self.steps.sleep(step, last.retry_at)
+
+    def _finish(self, step: OpenStep, outcome: Outcome, *, journaled: bool = False) -> None:
+        step.outcome = outcome
+        self.steps.move(step, DONE)
+        self._done.append(step)
+        self.scribe.finished(outcome, journaled=journaled)
+        if not journaled and step.mail[0].task:
+            self.summary.tasks_done += 1
+
+    def _void(self, step: OpenStep, now: float) -> None:
+        """The live data of an attempt that came to nothing is taken back."""
+        if step.id in self.summary.emitting:
+            self.summary.emitting.remove(step.id)
+            self.scribe.event("void", now, step.address, step.id)
+
+    def _raised(self, step: OpenStep, raised: Raised, now: float) -> None:
+        assert step.role is not None
+        progress, error = step.progress, raised.error
+        if raised.after is None:
+            delay = None if raised.final else step.role.policy.delay(progress.failures + 1)
+        elif progress.deferrals < self.limits.deferrals:
+            delay = raised.after
+        else:
+            delay, error = None, f"{error}, once too often: {self.limits.remedy('deferrals')}"
+        data = {"attempt": progress.attempt, "error": error[:500], "retry_in": delay}
+        self.scribe.event("step.failed", now, step.address, step.id, now - step.started, data)
+        task = step.mail[0].task
+        assignment = self.snapshot.assignments[task[0]] if task else None
+        if delay is None and assignment and (assignment.allow_failures or assignment.need is not None):
+            self._finish(step, Outcome(step.id, step.address, 1, [], error=error))
+            return
+        retry_at = None if delay is None else now + delay
+        self.record(step, Tried(error, raised.traceback, retry_at, counted=raised.after is None))
+        if retry_at is None:
+            self.steps.move(step, FAILED)
+        else:
+            self.steps.sleep(step, retry_at)
+
+    def _conflict(self, step: OpenStep, keys: list[str], now: float) -> None:
+        self._void(step, now)
+        self.record(step, Conflicted(keys))
+        self.scribe.event("step.conflict", now, step.address, step.id, data={"keys": keys[:10]})
+        self.draft.note("conflict(s)")
+        self._contenders.add(step)
+        self.summary.tasks_done -= step.mail[0].task is not None
+        step.outcome = None
+        self.steps.move(step, QUEUED)
+
+    def _yields(self, step: OpenStep, outcome: Outcome) -> bool:
+        """In flow, a write waits while a step that outranks it runs again for that key, or a slow step never wins."""
+        rank = step.rank()
+        return any(
+            other.rank() < rank and any(key in other.progress.contested for key, _, _ in outcome.writes)
+            for other in self._contenders
+            if other.phase is RUNNING or (other.phase is QUEUED and not self.halted)
+        )
+
+    def _park(self, step: OpenStep, asks: list[Ask], now: float) -> None:
+        progress, summary, commit = step.progress, self.summary, self.scribe.commit
+        if any(progress.answers(ask.slot) for ask in asks):  # in flow, an answer can come while the step runs
+            self.steps.move(step, QUEUED)
+            return
+        waits, earlier = [], dict(progress.waits)
+        for ask in asks:
+            if (wait := earlier.pop(ask.slot, None)) is None:
+                summary.doubts += ask.doubt
+                summary.approvals += not ask.doubt
+                ask.id = f"d{summary.doubts}" if ask.doubt else f"a{summary.approvals}"
+                commit.asks.append(ask)
+                kind = "doubt.opened" if ask.doubt else "approval.opened"
+                self.scribe.event(kind, now, step.address, step.id, data={"id": ask.id})
+                self._watch(step, wait := Wait(ask.slot, ask.id, ask.expires_at))
+            waits.append(wait)
+        commit.withdrawn += [wait.ask for wait in earlier.values()]
+        commit.progressed = True
+        self.record(step, Parked(waits))
+        self.steps.move(step, PARKED)
+
+    def _watch(self, step: OpenStep, wait: Wait) -> None:
+        if wait.expires_at is not None:
+            heapq.heappush(self._expiries, (wait.expires_at, wait.ask, step.id))
+
+    def _expire(self, now: float) -> None:
+        """The store decides between an expiry and a person's answer, and either comes back as a control."""
+        while self._expiries:
+            due, ask, id = self._expiries[0]
+            step = self.steps.by_id.get(id)
+            if step is not None and any(wait.ask == ask for wait in step.progress.waits.values()):
+                if due > now:
+                    return
+                self.scribe.commit.expired.append(ask)
+                self.scribe.dirty = True
+            heapq.heappop(self._expiries)
+
+    def _admit(self, app: Swarm, now: float) -> None:
+        """The second half of a barrier: timers, outside mail and decisions enter, and the next steps open."""
+        draft, count = self.draft, self.steps.count
+        draft.fire(now)
+        draft.hand_out(app._roles, self.steps.by_address)
+        while self._inbox:
+            control = self._inbox[0]
+            if isinstance(control, Letter):
+                if control.after > self.snapshot.steps:  # a replay holds it back, as long as there is other work
+                    self._open(now)
+                    if draft.timers or count[PARKED] < len(self.steps.by_id):
+                        break
+                self._deliver(app, control, now)
+            elif isinstance(control, Answer):
+                self._answer(control.ask, now)
+            self._inbox.popleft()
+            self.summary.admitted += 1
+            self.scribe.dirty = True
+        self._open(now)
+
+    def _deliver(self, app: Swarm, letter: Letter, now: float) -> None:
+        try:
+            body = app._letter(letter.to, letter.body)
+        except Misfit as misfit:
+            aside = {"to": letter.to, "number": self.summary.admitted + 1, "why": misfit.describe("message")}
+            self.summary.set_aside = [*self.summary.set_aside, aside][-_SET_ASIDE_SHOWN:]
+            self.scribe.event("mail.set_aside", now, letter.to, data={"number": aside["number"]})
+            return
+        self.draft.do(Posted(letter.to, None, body))
+        self.draft.arrived(letter.to)
+        self.draft.note("outside message(s)")
+
+    def _answer(self, ask: Ask, now: float) -> None:
+        step = self.steps.by_id.get(ask.step)
+        if step is None or (wait := step.progress.waits.get(ask.slot)) is None or wait.ask != ask.id:
+            return
+        if not ask.doubt:
+            self.record(step, Decided(ask.slot, step.address, ask.status == "approved", ask.answer, ask.by, ask.note))
+        elif ask.status == "retried":
+            self.record(step, Permitted(ask.slot))
+        else:
+            self.record(step, Called(ask.slot, ask.title, step.address, ask.answer, once=True))
+        kind = "doubt.closed" if ask.doubt else "approval.closed"
+        self.scribe.event(kind, now, step.address, step.id, data={"id": ask.id, "status": ask.status, "by": ask.by})
+        if step.phase is PARKED:
+            self.steps.move(step, QUEUED)
+
+    def _fault(self) -> str | None:
+        if self.snapshot.steps >= self.limits.steps and self.steps.count[QUEUED]:
+            return f"the run has taken {self.snapshot.steps:,} steps; is it in a loop? {self.limits.remedy('steps')}"
+        return self.fault or self.draft.overflow
+
+    def _verdict(self) -> Stop | None:
+        """With no step running: does the run stop here, and as what?"""
+        count = self.steps.count
+        pending = count[QUEUED] + count[SLEEPING]
+        if self.cancel:
+            return Stop("cancelled", cut_off=self._cut_off)
+        if self.snapshot.finished:
+            return Stop("completed", result=self.snapshot.result)
+        if count[FAILED] and (self.halted or not pending):
+            step = min((step for step in self.steps.by_id.values() if step.phase is FAILED), key=lambda step: step.id)
+            assert step.progress.last is not None
+            others = f" (and {count[FAILED] - 1} more failed)" if count[FAILED] > 1 else ""
+            error = f"{step.address}: {step.progress.last.error}{others}"
+            return Stop("failed", error=error, traceback=step.progress.last.traceback)
+        if fault := self._fault():
+            return Stop("failed", error=fault)
+        if (pending and self.purse.is_empty) or (count[HELD] and not pending):
+            return self._waiting("budget")
+        if pending or self.draft.timers:
+            return Stop("interrupted", cut_off=self._cut_off) if self.draining else None
+        waits = [wait for step in self.steps.by_id.values() for wait in step.progress.waits.values()]
+        return self._waiting("doubt" if any(w.ask[0] == "d" for w in waits) else "approval" if waits else "idle")
+
+    def _waiting(self, reason: Reason) -> Stop:
+        return Stop("waiting", reason, wake_at=self._expiries[0][0] if self._expiries else None)

@@ -1,0 +1,125 @@
+"""Gathers everything that must be stored into the next commit."""
+
+from typing import Any
+
+from swarm._machine.commit import Caption, Commit, JournalEntry, Sealed, Summary
+from swarm._machine.draft import Draft
+from swarm._machine.outcome import Outcome
+from swarm._machine.records import Record, kind_of
+from swarm._machine.snapshot import chain
+from swarm._model.app import Cadence
+from swarm._model.plain import pack, pack_list, seal
+from swarm._model.views import Event
+
+_LIGHT_HISTORY = 128 * 1024  # bytes of changes that load too quickly to be worth a base
+_LARGEST_BASE = 900 * 2**20  # a row holds a gigabyte at most; without a base, loading is only slower
+_LARGEST_DRAFT = 16 * 2**20  # a flow run checkpoints at this size whatever its cadence
+
+
+class Scribe:
+    def __init__(self, summary: Summary, draft: Draft, now: float, commit: Commit) -> None:
+        self.commit = commit
+        self.dirty = False
+        self._summary = summary
+        self._draft = draft
+        self._journaled = len(draft.changes)
+        self._unjournaled: dict[int, Outcome] = {}
+        self._held: dict[int, Outcome] = {}  # journaled, and yet to take effect
+        self._settled: list[int] = []
+        self._last = (now, summary.spent, draft.snapshot.steps)  # at the last checkpoint, or at loading
+
+    def event(
+        self,
+        type: str,
+        now: float,
+        agent: str | None = None,
+        step: int | None = None,
+        seconds: float | None = None,
+        data: Any = None,
+    ) -> None:
+        self._summary.events += 1
+        self.commit.events.append(Event(self._summary.events, type, now, agent, step, seconds, data))
+        self.dirty = True
+
+    def live(self, now: float, agent: str, step: int, data: Any) -> None:
+        """It rides on the next commit, and does not ask for one."""
+        self._summary.events += 1
+        self.commit.live.append(Event(self._summary.events, "live", now, agent, step, None, data))
+
+    def record(self, step: int, record: Record) -> None:
+        summary = self._summary
+        summary.records += 1
+        self.commit.records.append((step, summary.records, kind_of(record), summary.checkpoint, seal(record)))
+        self.dirty = True
+
+    def finished(self, outcome: Outcome, *, journaled: bool = False) -> None:
+        (self._held if journaled else self._unjournaled)[outcome.step] = outcome
+        if not journaled:
+            self.dirty = self.commit.progressed = True
+
+    def settled(self, step: int) -> None:
+        if self._unjournaled.pop(step, None) is None and self._held.pop(step, None) is not None:
+            self._settled.append(step)
+        self.dirty = True
+
+    def due_at(self, cadence: Cadence) -> float | None:
+        """When the cadence calls for a checkpoint."""
+        draft, (at, spent, steps) = self._draft, self._last
+        if not draft.changes:
+            return None
+        if (
+            draft.size >= _LARGEST_DRAFT
+            or (cadence.usd is not None and float(self._summary.spent - spent) >= cadence.usd)
+            or (cadence.steps is not None and draft.snapshot.steps - steps >= cadence.steps)
+        ):
+            return float("-inf")
+        return None if cadence.seconds is None else at + cadence.seconds
+
+    def checkpoint(self, now: float, note: str = "") -> None:
+        summary, draft = self._summary, self._draft
+        if not draft.changes:
+            return
+        changes = pack_list(draft.changes)
+        summary.checkpoint += 1
+        summary.digest = chain(summary.digest, changes)
+        summary.version = draft.snapshot.version
+        parts = [f"{count} {what}" for what, count in draft.notes.items()]
+        note = note or ", ".join([*parts, "finished"] if draft.snapshot.finished else parts)
+        caption = Caption(now, draft.snapshot.steps, summary.spent, draft.ran, note)
+        self.commit.checkpoints.append(Sealed(summary.checkpoint, summary.digest, caption, changes))
+        self.commit.base = self._base(len(changes))
+        self.event("checkpoint.saved", now, data=summary.checkpoint)
+        draft.changes, draft.size, draft.ran, draft.notes = [], 0, {}, {}
+        self._last = (now, summary.spent, draft.snapshot.steps)
+        if summary.journal:  # the journal starts afresh, with whatever is still held
+            self.commit.clear_journal = True
+            summary.journal = 0
+            self._unjournaled, self._held = {**self._held, **self._unjournaled}, {}
+        self._journaled, self._settled = 0, []
+
+    def _base(self, added: int) -> bytes | None:
+        """The whole snapshot, if loading it would save half the work. Looking less and less often keeps it cheap."""
+        summary = self._summary
+        summary.weight += added
+        if summary.weight < max(summary.weigh_at, _LIGHT_HISTORY):
+            return None
+        base = seal(self._draft.snapshot.image())
+        if len(base) * 2 > summary.weight or len(base) > _LARGEST_BASE:
+            summary.weigh_at = summary.weight * 2
+            return None
+        summary.weight, summary.weigh_at = len(base), len(base) * 3
+        return base
+
+    def take(self, now: float) -> Commit:
+        commit, summary, changes = self.commit, self._summary, self._draft.changes
+        if self._unjournaled or self._settled or len(changes) > self._journaled:
+            outcomes = [pack(outcome) for outcome in self._unjournaled.values()]
+            summary.journal += 1
+            entry = JournalEntry(pack_list(changes[self._journaled :]), self._settled, outcomes)
+            commit.journal = (summary.journal, seal(entry))
+            self._held.update(self._unjournaled)
+            self._journaled, self._settled, self._unjournaled = len(changes), [], {}
+        commit.at = now
+        commit.summary = seal(summary)
+        self.commit, self.dirty = Commit(), False
+        return commit

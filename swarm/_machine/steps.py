@@ -1,0 +1,141 @@
+"""The open steps of a run, one for each actor with work, and the order in which they start."""
+
+import enum
+import heapq
+import itertools
+from collections import deque
+from typing import Any
+
+from swarm._machine.outcome import Outcome
+from swarm._machine.records import NO_PROGRESS, Progress
+from swarm._machine.snapshot import RESULTS, START, Mail
+from swarm._model.codecs import TYPE
+from swarm._model.role import Role
+
+
+class Phase(enum.IntEnum):
+    QUEUED = 0
+    RUNNING = 1
+    SLEEPING = 2  # until its retry, or its turn under a rate limit
+    PARKED = 3  # until a person answers; it has left the round
+    HELD = 4  # until there is more budget
+    DONE = 5  # its outcome waits to take effect
+    FAILED = 6
+
+
+QUEUED, RUNNING, SLEEPING, PARKED, HELD, DONE, FAILED = Phase
+_SHOWN_AS = ("running", "running", "retrying", "waiting", "budget", "finished", "failed")
+_SHOWN = 20
+
+
+class OpenStep:
+    __slots__ = ("address", "has_turn", "id", "mail", "outcome", "phase", "progress", "role", "started")
+
+    def __init__(self, address: str, mail: list[Mail], role: Role | None, progress: Progress = NO_PROGRESS) -> None:
+        self.id = mail[0].id
+        self.address = address
+        self.mail = mail
+        self.role = role  # None where there is no app, as when a run with no owner is cancelled
+        self.progress = progress
+        self.phase = QUEUED
+        self.started = 0.0
+        self.has_turn = False
+        self.outcome: Outcome | None = None
+
+    def rank(self) -> tuple[int, int]:
+        """The order in which outcomes take effect: the most often beaten first, then the oldest message."""
+        return -self.progress.conflicts, self.id
+
+
+class Steps:
+    def __init__(self, turns: dict[str, float]) -> None:
+        self.by_id: dict[int, OpenStep] = {}
+        self.by_address: dict[str, OpenStep] = {}
+        self.count = [0] * len(Phase)
+        self._queue: deque[OpenStep] = deque()
+        self._sleepers: list[tuple[float, int]] = []
+        self._turns = turns  # when each rate-limited role may next start a step; shared by the runs of a runtime
+
+    def add(self, step: OpenStep, phase: Phase) -> None:
+        self.by_id[step.id] = self.by_address[step.address] = step
+        step.phase = phase
+        self.count[phase] += 1
+        if phase is QUEUED:
+            self._queue.append(step)
+
+    def remove(self, step: OpenStep) -> None:
+        del self.by_id[step.id], self.by_address[step.address]
+        self.count[step.phase] -= 1
+
+    def move(self, step: OpenStep, phase: Phase) -> None:
+        self.count[step.phase] -= 1
+        self.count[phase] += 1
+        step.phase = phase
+        if phase is QUEUED:
+            self._queue.append(step)
+
+    def sleep(self, step: OpenStep, until: float) -> None:
+        self.move(step, SLEEPING)
+        heapq.heappush(self._sleepers, (until, step.id))
+
+    def wakes_at(self) -> float | None:
+        return self._sleepers[0][0] if self._sleepers else None
+
+    def start(self, now: float, most: int) -> list[OpenStep]:
+        while self._sleepers and self._sleepers[0][0] <= now:
+            step = self.by_id.get(heapq.heappop(self._sleepers)[1])
+            if step is not None and step.phase is SLEEPING:
+                self.move(step, QUEUED)
+        started: list[OpenStep] = []
+        while self._queue and self.count[RUNNING] < most:
+            step = self._queue.popleft()
+            if step.phase is not QUEUED or step.id not in self.by_id:  # loading found its outcome in the journal
+                continue
+            role = step.role
+            if role is not None and role.rate is not None and not step.has_turn:
+                turn = max(now, self._turns.get(role.name, now))
+                self._turns[role.name] = turn + 1 / role.rate
+                if turn > now:
+                    step.has_turn = True
+                    self.sleep(step, turn)
+                    continue
+            step.has_turn, step.started = False, now
+            self.move(step, RUNNING)
+            started.append(step)
+        return started
+
+    def activity(self, *, stopped: bool) -> list[tuple[str, str, str, int, str | None]]:
+        """A few steps to show. Once the run has stopped, those that explain why come first."""
+        steps: Any = self.by_id.values()
+        if stopped:
+            steps = heapq.nsmallest(_SHOWN, steps, key=lambda step: (step.phase is DONE, -step.phase))
+        rows = []
+        for step in itertools.islice(steps, _SHOWN):
+            last = step.progress.last
+            state = "queued" if step.has_turn or (stopped and step.phase <= RUNNING) else _SHOWN_AS[step.phase]
+            attempt = step.progress.attempt - (step.phase is FAILED)
+            rows.append((step.address, state, _glance(step.mail), attempt, last and last.error[:200]))
+        return rows
+
+
+def _glance(mail: list[Mail]) -> str:
+    """A message in a few words, at a cost that does not depend on its size."""
+    body = mail[0].body
+    if len(mail) > 1:
+        return f"{len(mail)} messages"
+    if mail[0].kind == START:
+        return "Start"
+    if mail[0].kind == RESULTS:
+        return f"Results from {body['role']}"
+    if type(body) is dict:
+        fields = (f"{key}={_brief(item)}" for key, item in itertools.islice(body.items(), 3) if key != TYPE)
+        return f"{body.get(TYPE, '')}({', '.join(fields)})"[:100]
+    return _brief(body)
+
+
+def _brief(value: Any) -> str:
+    if type(value) is str:
+        return value if len(value) <= 60 else f"{value[:28]}...{value[-29:]}"
+    if type(value) in (list, dict, bytes) or (type(value) is int and value.bit_length() > 128):
+        return f"<{type(value).__name__}>"
+    return str(value)

@@ -1,0 +1,148 @@
+"""Edits from outside the run's own steps: migrations, and a fork's `--set`."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+
+from swarm._machine.commit import Loaded
+from swarm._machine.content import content_of, snapshot_of
+from swarm._machine.fit import Stranded, check_fit
+from swarm._machine.machine import Machine
+from swarm._machine.records import RECORD, Seen
+from swarm._machine.snapshot import Replaced, Snapshot, StateSet, Wrote
+from swarm._model.annotations import LOOSE, bounded
+from swarm._model.app import Swarm
+from swarm._model.codecs import Misfit
+from swarm._model.errors import Refused
+from swarm._model.patch import diff
+from swarm._model.plain import pack, unpack
+from swarm._model.tracebacks import describe, user_traceback
+
+
+def machine_for(
+    app: Swarm,
+    loaded: Loaded,
+    now: float,
+    run: str,
+    turns: dict[str, float] | None = None,
+    edits: Mapping[str, Any] | None = None,
+) -> Machine:
+    """A machine that runs stored work on today's code, or `Refused`. Its first commit holds any migration."""
+    stored = loaded.snapshot.version
+    if stored > app.version:
+        raise Refused(f"run {run} is at version {stored}, and this code is version {app.version}; use the newer code")
+    for version in range(stored + 1, app.version + 1):
+        if version not in app._migrations:
+            raise Refused(
+                f"run {run} is at version {stored}, and this code is version {app.version}, with no migration to "
+                f"{version}; add @app.migration(to={version}), or use the code of version {stored}"
+            )
+    editor = None
+    if stored < app.version or edits:
+        editor = Machine(None, loaded, now)
+        _rewrite(editor, app, edits or {}, now, run)
+        loaded = _reloaded(editor, loaded)
+    try:
+        check_fit(app, loaded.snapshot, loaded.outcomes)
+    except Stranded as stranded:
+        remedy = "Mend the migration" if stored < app.version else "Restore the code, or add a version and a migration"
+        raise Refused(f"run {run} does not fit this code: {stranded}. {remedy}; the run is untouched") from None
+    return Machine(app, loaded, now, turns, editor and editor.scribe.commit)
+
+
+def _rewrite(editor: Machine, app: Swarm, edits: Mapping[str, Any], now: float, run: str) -> None:
+    snapshot, findings = editor.snapshot, editor.snapshot.findings
+    # Finished steps take effect ahead of their round, so the rest of the round must go on seeing what it saw.
+    written = {key for step in editor.steps.by_id.values() if step.outcome for key, _, _ in step.outcome.writes}
+    seen = {key: _packed(findings, key) for key in written}
+    unfinished = [step for step in editor.steps.by_id.values() if step.progress.calls and not step.outcome]
+    editor.settle(now)
+    editor.scribe.checkpoint(now)
+    for step in unfinished if seen else ():
+        editor.record(step, Seen({key: value for key, value in seen.items() if key not in step.progress.reads}))
+    pinned = {key: _packed(findings, key) for step in editor.steps.by_id.values() for key in step.progress.reads}
+
+    if snapshot.version < app.version:
+        note = f"migrated from version {snapshot.version} to {app.version}"
+        editor.draft.do(Replaced(_migrated(app, snapshot, run).image()))
+        editor.scribe.checkpoint(now, note)
+    for path, value in edits.items():
+        try:
+            _set(editor, app, path, value)
+        except Misfit as misfit:
+            raise Refused(f"cannot set {misfit.describe(path)}") from None
+    editor.scribe.checkpoint(now, f"set {', '.join(edits)}")
+
+    changed = {key for key, value in pinned.items() if _packed(snapshot.findings, key) != value}
+    heads = {box[0].id for box in snapshot.mailboxes.values()}
+    for step in list(editor.steps.by_id.values()):
+        if step.id not in heads:
+            editor.close(step)
+        elif stale := sorted(changed.intersection(step.progress.reads)):
+            editor.record(step, Seen(forget=stale))
+
+
+def _packed(findings: dict[str, Any], key: str) -> bytes | None:
+    return pack(findings[key]) if key in findings else None
+
+
+def _reloaded(editor: Machine, before: Loaded) -> Loaded:
+    """What loading would give, were the editor's commit stored."""
+    added = [(step, RECORD.unseal(data)) for step, _, _, _, data in editor.scribe.commit.records]
+    records = [(step, record) for step, record in before.records + added if step in editor.steps.by_id]
+    editor.summary.tasks_total += editor.draft.take_assigned()
+    return Loaded(editor.summary, editor.snapshot, records=records, controls=before.controls, cancel=before.cancel)
+
+
+def _migrated(app: Swarm, snapshot: Snapshot, run: str) -> Snapshot:
+    for version in range(snapshot.version + 1, app.version + 1):
+        content = content_of(snapshot)
+        content = type(content)(*unpack(pack(msgspec.structs.astuple(content))))
+        try:
+            app._migrations[version](content)
+        except Exception as error:
+            raise Refused(
+                f"the migration to version {version} raised {describe(error)}; run {run} is untouched\n"
+                + user_traceback(error)
+            ) from None
+        try:
+            plain = LOOSE.dump(msgspec.structs.asdict(content), app.limits.nesting + 5)
+            snapshot = snapshot_of(plain, snapshot, version)
+        except Misfit as misfit:
+            problem = misfit.describe("snapshot")
+            raise Refused(f"after the migration to version {version}, {problem}; run {run} is untouched") from None
+    return snapshot
+
+
+def _set(editor: Machine, app: Swarm, path: str, value: Any) -> None:
+    """`findings.KEY`, `agents.ADDRESS`, or `agents.ADDRESS.FIELD` to any depth."""
+    section, _, rest = path.partition(".")
+    snapshot, limits = editor.snapshot, app.limits
+    value = bounded(LOOSE.dump(value, limits.nesting), limits)
+    if section == "findings" and rest:
+        editor.draft.do(Wrote(rest, value))
+        return
+    if section != "agents" or not rest:
+        raise Misfit("name findings.KEY, agents.ADDRESS or agents.ADDRESS.FIELD")
+    known = [address for address in snapshot.agents if f"{rest}.".startswith(f"{address}.")]  # a name may hold dots
+    address = max(known, key=len, default=rest.partition(".")[0])
+    role = app._role_at(address)
+    if role.state is None:
+        raise Misfit(f"{role.name} has no state")
+    codec = role.signature.state
+    old = snapshot.agents.get(address)
+    root = {"": unpack(pack(old)) if address in snapshot.agents else codec.dump(role.state(), limits.nesting)}
+    holder: Any = root
+    key: Any = ""
+    for part in rest[len(address) :].split(".")[1:]:
+        holder = holder.get(key) if type(holder) is dict else holder[key]
+        if type(holder) is list and part.isdecimal() and int(part) < len(holder):
+            key = int(part)
+        elif type(holder) is dict:
+            key = part
+        else:
+            raise Misfit(f"the state has nothing at {part!r}")
+    holder[key] = value
+    new = codec.dump(codec.load(root[""]), limits.nesting)
+    editor.draft.do(StateSet(address, diff(old, new)))

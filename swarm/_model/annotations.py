@@ -1,0 +1,258 @@
+"""From an annotation to its codec."""
+
+import collections
+import collections.abc as abc
+import datetime
+import decimal
+import enum
+import functools
+import inspect
+import pathlib
+import sys
+import types
+import typing
+import uuid
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import msgspec
+
+from swarm._model import codecs
+from swarm._model.classes import Adapted, Field, ModelRecord, Record, record_for
+from swarm._model.codecs import SCALARS, Codec, Misfit, NoneType
+from swarm._model.limits import Limits
+from swarm._model.plain import pack
+
+_LEAVES = (datetime.datetime, datetime.date, datetime.time, datetime.timedelta, uuid.UUID, decimal.Decimal)
+_MANY: dict[Any, type] = {
+    **dict.fromkeys((list, abc.Sequence, abc.MutableSequence, abc.Collection, abc.Iterable), list),
+    **dict.fromkeys((set, abc.Set, abc.MutableSet), set),
+    frozenset: frozenset,
+}
+_TABLES: dict[Any, Any] = {
+    **dict.fromkeys((dict, abc.Mapping, abc.MutableMapping)),
+    collections.OrderedDict: collections.OrderedDict,
+    collections.Counter: collections.Counter,
+}
+_TRANSPARENT = ("Final", "Required", "NotRequired", "ReadOnly")
+
+
+class _Untyped(Codec):
+    """No annotation. Only plain data comes back as it went in, so a strict codec takes nothing else.
+
+    A loose one serves findings and a run's result, which have no annotation to give: it turns what it can into plain
+    data, and the reader names the type.
+    """
+
+    name = "Any"
+
+    def __init__(self, *, loose: bool) -> None:
+        self._loose = loose
+        self._list, self._set = codecs.Many(list, self), codecs.Many(set, self)
+        self._dict = codecs.Table(self, self)
+
+    def owns(self, value: Any) -> bool:
+        return True
+
+    def dump(self, value: Any, room: int) -> Any:
+        kind = type(value)
+        if kind in SCALARS:
+            return value
+        if kind is list or kind is tuple:
+            return self._list.dump(value, room)
+        if isinstance(value, dict):
+            return self._dict.dump(value, room)
+        if self._loose and isinstance(value, set | frozenset):
+            return self._set.dump(value, room)
+        codec = codec_for(kind, loose=True)
+        if isinstance(codec, codecs.Unstorable):
+            for scalar in (str, int, float):
+                if isinstance(value, scalar):
+                    return codec_for(scalar).dump(value, room)
+        elif not self._loose:
+            raise Misfit(f"with no annotation a {kind.__name__} would come back as something else; annotate it")
+        return codec.dump(value, room)
+
+    def load(self, plain: Any) -> Any:
+        kind = type(plain)
+        return self._list.load(plain) if kind is list else self._dict.load(plain) if kind is dict else plain
+
+
+ANY = _Untyped(loose=False)
+LOOSE = _Untyped(loose=True)
+
+
+def codec_for(annotation: Any, *, loose: bool = False, scope: Mapping[str, Any] | None = None) -> Codec:
+    """`scope` holds local names that a class's own annotations may mention."""
+    if not scope:
+        try:
+            hash(annotation)
+        except TypeError:
+            pass
+        else:
+            return _cached(annotation, loose)
+    return _Compiler(LOOSE if loose else ANY, scope or {}).compile(annotation, {})
+
+
+@functools.lru_cache(maxsize=1024)
+def _cached(annotation: Any, loose: bool) -> Codec:
+    return _Compiler(LOOSE if loose else ANY, {}).compile(annotation, {})
+
+
+class _Alias(Codec):
+    """A `type` statement, which may mention itself."""
+
+    target: Codec
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def dump(self, value: Any, room: int) -> Any:
+        return self.target.dump(value, room)
+
+    def load(self, plain: Any) -> Any:
+        return self.target.load(plain)
+
+
+class _Compiler:
+    def __init__(self, untyped: Codec, scope: Mapping[str, Any]) -> None:
+        self._untyped = untyped
+        self._scope = scope
+        self._begun: dict[Any, Codec] = {}
+
+    def compile(self, annotation: Any, variables: dict[Any, Codec]) -> Codec:
+        if annotation is None:
+            annotation = NoneType
+        if annotation is Any or annotation is object or isinstance(annotation, typing.ForwardRef | str):
+            return self._untyped  # a forward reference is left only where an alias mentions itself
+        if isinstance(annotation, typing.TypeVar):
+            return variables.get(annotation, self._untyped)
+        if isinstance(annotation, typing.NewType):
+            return self.compile(annotation.__supertype__, variables)
+        origin, args = typing.get_origin(annotation) or annotation, typing.get_args(annotation)
+        if origin is typing.Annotated:
+            return self._annotated(annotation, args, variables)
+        if origin is typing.Literal:
+            return codecs.Choice(args)
+        if origin is typing.Union or origin is types.UnionType:
+            return self._union([self.compile(arg, variables) for arg in args if arg is not msgspec.UnsetType])
+        inner = [self.compile(arg, variables) for arg in args if arg is not ...]
+        if type(origin).__name__ == "TypeAliasType":
+            return self._alias(origin, inner)
+        if getattr(origin, "_name", None) in _TRANSPARENT and inner:
+            return inner[0]
+        if not isinstance(origin, type):
+            return codecs.Unstorable(str(annotation))
+        if origin is tuple:
+            fixed = bool(args) and args[-1] is not ...
+            return codecs.Row(inner) if fixed else codecs.Many(tuple, inner[0] if inner else self._untyped)
+        return self._class(origin, inner)
+
+    def _class(self, cls: type, inner: list[Codec]) -> Codec:
+        first, second = [*inner, self._untyped, self._untyped][:2]
+        if cls in SCALARS:
+            return codecs.Scalar(cls)
+        if cls in _MANY:
+            return codecs.Many(_MANY[cls], first)
+        if cls in _TABLES:
+            return codecs.Table(first, second, _TABLES[cls])
+        if cls in _LEAVES or issubclass(cls, enum.Enum):
+            return codecs.Leaf(cls)
+        if issubclass(cls, pathlib.PurePath):
+            return codecs.Leaf(cls, as_text=True)
+        key = (cls, *(codec.name for codec in inner))
+        if key in self._begun:
+            return self._begun[key]
+        if (record := record_for(cls)) is not None:
+            self._begun[key] = record
+            self._fill(record, dict(zip(getattr(cls, "__parameters__", ()), inner, strict=False)))
+            return record
+        if hasattr(cls, "__get_pydantic_core_schema__") and "pydantic" in sys.modules:
+            return Adapted(cls, cls.__name__, LOOSE, ANY)
+        return codecs.Unstorable(cls.__name__)
+
+    def _fill(self, record: Record, variables: dict[Any, Codec]) -> None:
+        cls = record.cls
+        if isinstance(record, ModelRecord):
+            cls.model_rebuild(raise_errors=False)
+            hints = {name: field.annotation for name, field in cls.model_fields.items()}
+            record.extras = self._untyped if cls.model_config.get("extra") == "allow" else None
+        else:
+            for ancestor in cls.__mro__:
+                for parent in vars(ancestor).get("__orig_bases__", ()):
+                    names = getattr(typing.get_origin(parent), "__parameters__", ())
+                    for name, arg in zip(names, typing.get_args(parent), strict=False):
+                        variables.setdefault(name, self.compile(arg, variables))
+            own = {variable.__name__: variable for variable in getattr(cls, "__type_params__", ())}
+            try:
+                local = {**self._scope, **own, cls.__name__: cls}
+                hints = typing.get_type_hints(cls, localns=local, include_extras=True)
+            except NameError as error:
+                raise Misfit(f"{record.name} has an annotation that cannot be resolved: {error}") from None
+        for name, required in record.declared().items():
+            record.fields[name] = Field(self.compile(hints.get(name, Any), variables), required)
+
+    def _union(self, members: list[Codec]) -> Codec:
+        flat = [one for member in members for one in (member.members if isinstance(member, codecs.Union) else [member])]
+        if self._untyped in flat:
+            return self._untyped
+        return flat[0] if len(flat) == 1 else codecs.Union(flat)
+
+    def _annotated(self, annotation: Any, args: tuple[Any, ...], variables: dict[Any, Codec]) -> Codec:
+        if "pydantic" in sys.modules and any(type(note).__module__.startswith("pydantic") for note in args[1:]):
+            union = typing.get_origin(args[0]) in (typing.Union, types.UnionType)
+            members = typing.get_args(args[0]) if union else args[:1]
+            name = " | ".join(getattr(member, "__name__", "value") for member in members)
+            try:
+                return Adapted(annotation, name, LOOSE, ANY)
+            except (TypeError, RuntimeError):  # it has a meaning only inside its model, which checks it there
+                pass
+        codec = self.compile(args[0], variables)
+        for note in args[1:]:
+            if isinstance(note, msgspec.Meta):
+                codec = codecs.Constrained(codec, note)
+        return codec
+
+    def _alias(self, alias: Any, inner: list[Codec]) -> Codec:
+        key = (alias, *(codec.name for codec in inner))
+        if key in self._begun:
+            return self._begun[key]
+        late = self._begun[key] = _Alias(alias.__name__)
+        late.target = self.compile(alias.__value__, dict(zip(alias.__type_params__, inner, strict=False)))
+        return late.target
+
+
+def resolve(annotation: Any, function: Callable[..., Any], scope: Mapping[str, Any]) -> Any:
+    """One annotation of a function, evaluated. The others may name things that only a type checker imports."""
+    if annotation is inspect.Parameter.empty:
+        return Any
+    holder = types.SimpleNamespace(__annotations__={"it": annotation})
+    module = getattr(inspect.unwrap(function), "__globals__", None)
+    if module is None:
+        module = getattr(sys.modules.get(getattr(function, "__module__", "")), "__dict__", {})
+    try:
+        return typing.get_type_hints(holder, module, dict(scope), include_extras=True)["it"]
+    except (NameError, AttributeError, SyntaxError, TypeError) as error:
+        raise Misfit(f"the annotation {annotation!r} cannot be resolved ({error}); define it in the module") from None
+
+
+def bounded(plain: Any, limits: Limits) -> Any:
+    """Return plain data if it is within the size limit."""
+    kind = type(plain)
+    if plain is None or kind is bool or (kind is str and len(plain) * 4 < limits.value_bytes):
+        return plain
+    if (size := len(pack(plain))) > limits.value_bytes:
+        raise Misfit(f"it takes {size:,} bytes; store a path to it instead. Or: {limits.remedy('value_bytes')}")
+    return plain
+
+
+def admit(codec: Codec, value: Any, limits: Limits) -> Any:
+    """Plain data for a value from outside, given either as the annotated type or as its JSON."""
+    try:
+        return bounded(codec.dump_named(value, limits.nesting), limits)
+    except Misfit as misfit:
+        try:
+            plain = ANY.dump(value, limits.nesting)
+        except Misfit:
+            raise misfit from None
+    return bounded(codec.dump_named(codec.load(plain), limits.nesting), limits)

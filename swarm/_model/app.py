@@ -1,0 +1,211 @@
+"""An app: definitions only, and no run's state."""
+
+import contextlib
+import difflib
+import inspect
+import sys
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from concurrent.futures import Executor
+from typing import Any, Literal, TypeVar
+
+from msgspec import Struct
+
+from actors import Policy
+from swarm._model.annotations import admit
+from swarm._model.codecs import Codec, Misfit
+from swarm._model.errors import Refused, is_amount, is_count
+from swarm._model.limits import Limits
+from swarm._model.role import SUPERVISOR, Role, is_member
+
+F = TypeVar("F", bound=Callable[[Any, Any], Awaitable[Any]])
+M = TypeVar("M", bound=Callable[[Any], None])
+L = TypeVar("L", bound=Callable[[], Any])
+
+Roster = Mapping[str, tuple[int, bool]]  # each role's `count` and `spawn`: enough to check an address without the app
+
+
+class Cadence(Struct, frozen=True, kw_only=True):
+    """When a flow run checkpoints: after this much money, time or steps, whichever comes first."""
+
+    usd: float | None = None
+    seconds: float | None = None
+    steps: int | None = None
+
+    def __post_init__(self) -> None:
+        given = {name: value for name in self.__struct_fields__ if (value := getattr(self, name)) is not None}
+        _require(bool(given), "Cadence needs at least one of usd=, seconds= and steps=")
+        for name, value in given.items():
+            _require(is_amount(value) and value > 0, f"Cadence.{name} must be a number above 0; got {value!r}")
+
+
+class Swarm:
+    """A supervisor and the roles that work for it."""
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        version: int = 1,
+        pace: Literal["lockstep", "flow"] = "lockstep",
+        cadence: Cadence | None = None,
+        limits: Limits | None = None,
+    ) -> None:
+        _require(isinstance(name, str) and name != "" and name.isprintable(), f"an app needs a name; got {name!r}")
+        _require(is_count(version, 1), f"version must be a whole number, 1 or more; got {version!r}")
+        _require(pace in ("lockstep", "flow"), f'pace must be "lockstep" or "flow"; got {pace!r}')
+        _require(cadence is None or isinstance(cadence, Cadence), f"cadence must be a Cadence; got {cadence!r}")
+        _require(limits is None or isinstance(limits, Limits), f"limits must be a Limits; got {limits!r}")
+        _require(cadence is None or pace == "flow", 'lockstep checkpoints every round; a cadence needs pace="flow"')
+        self.name = name
+        self.version = version
+        self.pace = pace
+        self.cadence = cadence or (Cadence(usd=0.25, seconds=10) if pace == "flow" else None)
+        self.limits = limits or Limits()
+        self._roles: dict[str, Role] = {}
+        self._migrations: dict[int, Callable[[Any], None]] = {}
+        self._lifespan: Callable[[], contextlib.AbstractAsyncContextManager[Any]] | None = None
+        self._sources: dict[str, str] = {}  # the version of each file, such as a soul, that the app was built from
+        self._reference: str | None = None  # how the command line loaded it, so that it can do so again
+
+    def __repr__(self) -> str:
+        return f"<Swarm {self.name!r} version {self.version}>"
+
+    def agent(
+        self,
+        state: Any = None,
+        count: int = 1,
+        spawn: bool = False,
+        batch: bool = False,
+        retries: int = 2,
+        timeout: float | None = None,
+        *,
+        backoff: float = 0.2,
+        rate: float | None = None,
+        executor: Executor | Callable[[], Executor] | None = None,
+    ) -> Callable[[F], F]:
+        """Define a role, named after its function, with the members `role/0` to `role/{count - 1}`."""
+        _require(is_count(count, 0 if spawn else 1), f"count must be a whole number, 1 or more; got {count!r}")
+        _require(count <= self.limits.agents, f"count={count} is too many agents: {self.limits.remedy('agents')}")
+        _require(rate is None or (is_amount(rate) and rate > 0), f"rate is in steps a second, above 0; got {rate!r}")
+        _require(
+            executor is None or isinstance(executor, Executor) or callable(executor),
+            f"executor must be a concurrent.futures.Executor, or a function that returns one; got {executor!r}",
+        )
+        options = {"count": count, "spawn": spawn, "batch": batch, "rate": rate, "executor": executor}
+        return self._definer(None, state, _policy(retries, timeout, backoff), options)
+
+    def supervisor(
+        self, state: Any = None, retries: int = 2, timeout: float | None = None, *, backoff: float = 0.2
+    ) -> Callable[[F], F]:
+        """Define the one actor that gets `Start(input)` and finishes the run."""
+        return self._definer(SUPERVISOR, state, _policy(retries, timeout, backoff), {})
+
+    def migration(self, to: int) -> Callable[[M], M]:
+        """Define how stored data goes from version `to - 1` to version `to`."""
+        _require(
+            is_count(to, 2) and to <= self.version,
+            f"migration(to={to!r}) must name a version from 2 up to the app's, which is {self.version}",
+        )
+
+        def define(function: M) -> M:
+            _require(to not in self._migrations, f"there is already a migration to version {to}")
+            _require(not inspect.iscoroutinefunction(function), "a migration is a plain `def`, not an `async def`")
+            self._migrations[to] = function
+            return function
+
+        return define
+
+    def lifespan(self, function: L) -> L:
+        """Define an async generator that opens what cannot be stored, yields it as `step.resources`, and closes it."""
+        _require(self._lifespan is None, f"{self.name} already has a lifespan")
+        opener: Callable[[], AsyncIterator[Any]] = function
+        self._lifespan = contextlib.asynccontextmanager(opener) if inspect.isasyncgenfunction(opener) else function
+        return function
+
+    def _definer(self, name: str | None, state: Any, policy: Policy, options: dict[str, Any]) -> Callable[[F], F]:
+        _require(not inspect.isroutine(state), "write the decorator with parentheses, as in @app.agent()")
+        if state is not None:
+            try:
+                state()
+            except Exception as error:
+                raise Refused(f"state={state!r} must be a type that can be built with no arguments: {error}") from None
+        # Under `from __future__ import annotations`, a class defined in a function can be found only in its frame.
+        frame = sys._getframe(2)
+        scope = {} if frame.f_locals is frame.f_globals else dict(frame.f_locals)
+
+        def define(function: F) -> F:
+            role = name or function.__name__
+            _require(inspect.iscoroutinefunction(function), f"{function.__name__} must be an `async def`")
+            try:
+                inspect.signature(function).bind("step", "message")
+            except TypeError:
+                raise Refused(f"{function.__name__} must take two arguments: the step and the message") from None
+            _require(role != SUPERVISOR or name is not None, "an agent cannot be called `supervisor`; rename it")
+            _require(role not in self._roles, f"{self.name} already has a {role}; each needs a name of its own")
+            _require("/" not in role, f"a role's name cannot hold a slash; got {role!r}")
+            self._roles[role] = Role(role, function, state, policy, scope=scope, **options)
+            return function
+
+        return define
+
+    def _check(self) -> None:
+        """Refuse an app that no run could use."""
+        _require(SUPERVISOR in self._roles, f"{self.name} has no supervisor; define one with @app.supervisor()")
+        signatures = {name: role.signature for name, role in self._roles.items()}
+        _require(
+            signatures[SUPERVISOR].start is not None,
+            f"the supervisor of {self.name} must accept Start; annotate its message as Start[...] | Results[...]",
+        )
+
+    def _roster(self) -> Roster:
+        return {name: (role.count, role.spawn) for name, role in self._roles.items()}
+
+    def _role_at(self, address: str) -> Role:
+        """The role of an address, or `Misfit` if nobody lives there."""
+        name, slash, member = address.partition("/") if isinstance(address, str) else ("", "", "")
+        role = self._roles.get(name)
+        if role is None or (slash if name == SUPERVISOR else not role.has(member)):
+            check_address(address, self._roster())
+        assert role is not None
+        return role
+
+    def _mail_codec(self, address: str) -> Codec:
+        role = self._role_at(address)
+        if role.signature.mail is None:
+            raise Misfit(f"{role.name} takes no mail; add the message's type to its annotation")
+        return role.signature.mail
+
+    def _letter(self, address: str, message: Any) -> Any:
+        """Outside mail as it is stored, or `Misfit`."""
+        return admit(self._mail_codec(address), message, self.limits)
+
+
+def check_address(address: object, roster: Roster) -> None:
+    if not isinstance(address, str):
+        raise Misfit(f'an address is text, "role/name" or "supervisor"; got {type(address).__name__}')
+    name, slash, member = address.partition("/")
+    if name not in roster:
+        close = difflib.get_close_matches(name, roster, n=1)
+        hint = f"did you mean {close[0]!r}?" if close else f"the roles are: {', '.join(roster)}"
+        raise Misfit(f"there is no role {name!r}; {hint}")
+    count, spawn = roster[name]
+    if name == SUPERVISOR:
+        if slash:
+            raise Misfit('the supervisor\'s address is just "supervisor"')
+    elif not member:
+        raise Misfit(f'name one member, as in "{name}/0"')
+    elif not is_member(member, count, spawn):
+        members = f"{name}/0" if count == 1 else f"{name}/0 to {name}/{count - 1}"
+        raise Misfit(f"there is no such agent, only {members}; raise the role's count, or give it spawn=True")
+
+
+def _policy(retries: int, timeout: float | None, backoff: float) -> Policy:
+    _require(is_count(retries, 0), f"retries must be a whole number, 0 or more; got {retries!r}")
+    _require(timeout is None or (is_amount(timeout) and timeout > 0), f"timeout is in seconds, above 0; got {timeout!r}")
+    _require(is_amount(backoff), f"backoff is in seconds, 0 or more; got {backoff!r}")
+    return Policy(restarts=retries, backoff=backoff, max_backoff=max(backoff, 30.0), timeout=timeout)
+
+
+def _require(holds: bool, otherwise: str) -> None:
+    if not holds:
+        raise Refused(otherwise)

@@ -1,0 +1,266 @@
+"""Codecs for classes with named fields: Structs, dataclasses, TypedDicts, NamedTuples and pydantic models."""
+
+import dataclasses
+import difflib
+import functools
+import sys
+import typing
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+
+from swarm._model.codecs import TYPE, Codec, Misfit, too_deep
+from swarm._model.plain import same
+
+
+class Field(typing.NamedTuple):
+    codec: Codec
+    required: bool
+
+
+class Record(Codec):
+    """A class stored as a dict of its fields. `fields` is filled in afterwards, since a class may contain itself."""
+
+    shape = dict
+    native = False
+
+    def __init__(self, cls: Any) -> None:
+        self.cls = cls
+        self.name = cls.__name__.partition("[")[0]
+        self.fields: dict[str, Field] = {}
+        self.aliases: dict[str, str] = {}  # other spellings of a field's name that input may use
+        self.tag: tuple[str, Any] | None = None
+        self.extras: Codec | None = None  # for fields beyond the declared ones, where the class keeps such
+        self._validates = hasattr(cls, "__post_init__")
+
+    def declared(self) -> dict[str, bool]:
+        """Each field's name, and whether it is required."""
+        raise NotImplementedError
+
+    def values(self, value: Any) -> dict[str, Any]:
+        return {name: getattr(value, name) for name in self.fields}
+
+    def build(self, values: dict[str, Any]) -> Any:
+        return self.cls(**values)
+
+    def owns(self, value: Any) -> bool:
+        return type(value) is self.cls
+
+    def dump(self, value: Any, room: int) -> Any:
+        if type(value) is not self.cls and not self.owns(value):
+            if isinstance(value, self.cls if not self.native else ()):
+                name = type(value).__name__
+                raise Misfit(f"a {name} would come back as a {self.name}; name it in the annotation, with |")
+            raise self.expected(value)
+        if room <= 0:
+            raise too_deep()
+        plain = {}
+        fields = self.fields
+        for name, item in self.values(value).items():
+            try:
+                if name in fields:
+                    if item is not msgspec.UNSET:
+                        plain[name] = fields[name][0].dump(item, room - 1)
+                elif self.extras is not None:
+                    plain[name] = self.extras.dump(item, room - 1)
+                else:
+                    raise self._unknown(name)
+            except Misfit as misfit:
+                raise misfit.at(f".{name}") from None
+        if self._validates:
+            self.compare(value, self.load(plain))
+        return plain
+
+    def compare(self, value: Any, loaded: Any) -> None:
+        """Raise if something that is no field would be lost."""
+
+    def dump_named(self, value: Any, room: int) -> Any:
+        plain = self.dump(value, room)
+        return plain if self.native else {TYPE: self.name, **plain}
+
+    def load(self, plain: Any) -> Any:
+        if type(plain) is not dict:
+            raise self.expected(plain)
+        values = {}
+        fields = self.fields
+        for key, item in plain.items():
+            name = key if key in fields else self.aliases.get(key)
+            try:
+                if name is not None:
+                    values[name] = fields[name][0].load(item)
+                elif key == TYPE:
+                    if item != self.name:
+                        break
+                elif self.extras is not None:
+                    values[key] = self.extras.load(item)
+                elif (key, item) != self.tag:
+                    raise self._unknown(key)
+            except Misfit as misfit:
+                raise misfit.at(f".{key}") from None
+        else:
+            return self._complete(values)
+        raise self.expected(plain)
+
+    def _complete(self, values: dict[str, Any]) -> Any:
+        if len(values) < len(self.fields) or self.extras is not None:
+            for name, field in self.fields.items():
+                if field.required and name not in values:
+                    raise Misfit(f"{self.name} needs this field, and it is missing").at(f".{name}")
+        try:
+            return self.build(values)
+        except Misfit:
+            raise
+        except Exception as error:  # the class's own validation
+            raise Misfit(f"{self.name} refuses it: {error}") from None
+
+    def _unknown(self, name: Any) -> Misfit:
+        close = difflib.get_close_matches(str(name), self.fields, n=1)
+        hint = f"did you mean {close[0]!r}?" if close else f"its fields are: {', '.join(self.fields) or 'none'}"
+        return Misfit(f"{self.name} has no field {name!r}; {hint}")
+
+
+class StructRecord(Record):
+    def declared(self) -> dict[str, bool]:
+        cls = self.cls
+        names, config = cls.__struct_fields__, cls.__struct_config__
+        self.aliases = dict(zip(cls.__struct_encode_fields__, names, strict=True))
+        self.tag = (config.tag_field, config.tag) if config.tag is not None else None
+        defaults = (msgspec.NODEFAULT,) * (len(names) - len(cls.__struct_defaults__)) + cls.__struct_defaults__
+        return {name: default is msgspec.NODEFAULT for name, default in zip(names, defaults, strict=True)}
+
+    def values(self, value: Any) -> dict[str, Any]:
+        return msgspec.structs.asdict(value)
+
+
+class DataclassRecord(Record):
+    def declared(self) -> dict[str, bool]:
+        fields = dataclasses.fields(self.cls)
+        self._late = [field.name for field in fields if not field.init]
+        self._validates = self._validates or hasattr(self.cls, "__pydantic_validator__")
+        missing = dataclasses.MISSING
+        return {f.name: f.init and f.default is missing and f.default_factory is missing for f in fields}
+
+    def values(self, value: Any) -> dict[str, Any]:
+        values = {name: getattr(value, name, msgspec.UNSET) for name in self.fields}
+        for name, item in getattr(value, "__dict__", {}).items():
+            derived = isinstance(getattr(self.cls, name, None), functools.cached_property)
+            rebuilt = name.startswith("__") or (self._validates and name.startswith("_"))
+            if name not in values and not derived and not rebuilt:
+                values[name] = item  # an attribute that is no field: `dump` refuses to lose it
+        return values
+
+    def build(self, values: dict[str, Any]) -> Any:
+        late = {name: values.pop(name) for name in self._late if name in values}
+        built = self.cls(**values)
+        for name, item in late.items():
+            object.__setattr__(built, name, item)
+        return built
+
+
+class TypedDictRecord(Record):
+    native = True
+
+    def declared(self) -> dict[str, bool]:
+        self._validates = True
+        return {name: name in self.cls.__required_keys__ for name in self.cls.__annotations__}
+
+    def owns(self, value: Any) -> bool:
+        return type(value) is dict
+
+    def values(self, value: Any) -> dict[str, Any]:
+        return dict(value)
+
+
+class NamedTupleRecord(Record):
+    def declared(self) -> dict[str, bool]:
+        return {name: name not in self.cls._field_defaults for name in self.cls._fields}
+
+    def load(self, plain: Any) -> Any:
+        if type(plain) is list and len(plain) <= len(self.fields):
+            plain = dict(zip(self.fields, plain, strict=False))
+        return super().load(plain)
+
+
+class ModelRecord(Record):
+    def declared(self) -> dict[str, bool]:
+        self._validates = True
+        fields = self.cls.model_fields
+        for name, field in fields.items():
+            self.aliases.update({alias: name for alias in (field.alias, field.validation_alias) if type(alias) is str})
+        return {name: field.is_required() for name, field in fields.items()}
+
+    def values(self, value: Any) -> dict[str, Any]:
+        return {**{name: getattr(value, name, msgspec.UNSET) for name in self.fields}, **(value.model_extra or {})}
+
+    def load(self, plain: Any) -> Any:
+        bare = self.cls.__pydantic_root_model__ and not (type(plain) is dict and "root" in plain)
+        return super().load({"root": plain} if bare else plain)
+
+    def build(self, values: dict[str, Any]) -> Any:
+        given = values["root"] if self.cls.__pydantic_root_model__ and values else values
+        return _validated(lambda: self.cls.model_validate(given, by_name=True, by_alias=False))
+
+    def compare(self, value: Any, loaded: Any) -> None:
+        for name, item in (value.__pydantic_private__ or {}).items():
+            # A library's models keep notes of their own there, such as a request id.
+            if name in vars(self.cls).get("__annotations__", ()) and item != loaded.__pydantic_private__.get(name):
+                raise Misfit("a private attribute is not stored; make it a field").at(f".{name}")
+
+
+class Adapted(Codec):
+    """A type that only pydantic understands, such as a URL or a union with a `Discriminator`."""
+
+    native = False
+
+    def __init__(self, annotation: Any, name: str, loose: Codec, strict: Codec) -> None:
+        self.name = name
+        self._adapter = sys.modules["pydantic"].TypeAdapter(annotation)
+        self._loose, self._strict = loose, strict
+
+    def owns(self, value: Any) -> bool:
+        return type(value).__name__ in self.name.split(" | ")
+
+    def dump(self, value: Any, room: int) -> Any:
+        def spell(mode: str) -> Any:
+            return _validated(lambda: self._adapter.dump_python(value, mode=mode, round_trip=True, warnings="error"))
+
+        try:
+            plain = self._loose.dump(spell("python"), room)
+        except Misfit:
+            plain = self._loose.dump(spell("json"), room)
+        loaded = self.load(plain)
+        if type(plain) not in (dict, list) and loaded != value and not (type(value) is float and same(value, loaded)):
+            raise Misfit(f"a {type(value).__name__} would not come back as it is; store the value that it holds")
+        return plain
+
+    def load(self, plain: Any) -> Any:
+        own = self._strict.load(plain)
+        if type(own) is dict:
+            own.pop(TYPE, None)
+        return _validated(lambda: self._adapter.validate_python(own, strict=False, by_name=True))
+
+
+def _validated(work: Callable[[], Any]) -> Any:
+    try:
+        return work()
+    except ValueError as error:
+        if not hasattr(error, "errors"):
+            raise Misfit(str(error)) from None
+        first = error.errors()[0]
+        raise Misfit(first["msg"]).at("".join(f".{part}" for part in first["loc"])) from None
+
+
+def record_for(cls: type) -> Record | None:
+    pydantic = sys.modules.get("pydantic")  # if nobody imported it, no value is a model
+    if issubclass(cls, msgspec.Struct):
+        return StructRecord(cls)
+    if pydantic is not None and hasattr(cls, "__pydantic_root_model__") and issubclass(cls, pydantic.BaseModel):
+        return ModelRecord(cls)
+    if dataclasses.is_dataclass(cls):
+        return DataclassRecord(cls)
+    if issubclass(cls, dict) and hasattr(cls, "__required_keys__"):
+        return TypedDictRecord(cls)
+    if issubclass(cls, tuple) and hasattr(cls, "_fields"):
+        return NamedTupleRecord(cls)
+    return None

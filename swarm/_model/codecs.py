@@ -1,0 +1,421 @@
+"""Codecs for scalars, containers and unions: each turns one annotation's values into plain data and back.
+
+msgspec alone will not do. It checks types only when it decodes, drops unknown fields, orders a set by its hashes,
+and refuses unions of untagged classes.
+"""
+
+import base64
+import binascii
+import json
+import reprlib
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from decimal import Decimal
+from typing import Annotated, Any, Self
+
+import msgspec
+
+from swarm._model.plain import jsonable, pack
+
+NoneType = type(None)
+SCALARS = frozenset({str, int, float, bool, NoneType, bytes})
+TYPE, VALUE = "$type", "$value"  # how plain data names the member of a union that it stands for
+
+
+class Misfit(Exception):
+    """A value does not fit. Callers turn it into the error that suits them, with `describe`."""
+
+    def __init__(self, problem: str) -> None:
+        super().__init__(problem)
+        self.problem = problem
+        self._path: list[str] = []
+
+    def at(self, part: str) -> Self:
+        self._path.append(part)
+        return self
+
+    def describe(self, root: str) -> str:
+        path = self._path[::-1]
+        shown = path if len(path) <= 12 else [*path[:10], "..."]
+        return f"{root}{''.join(shown)}: {self.problem}"
+
+
+def too_deep() -> Misfit:
+    return Misfit("it contains itself, or is nested past the limit; flatten it, or raise Limits(nesting=...)")
+
+
+class Codec:
+    """`dump` checks a value and makes fresh plain data of it; `load` checks plain data and makes a fresh value."""
+
+    name: str
+    shape: type | None = None  # the type of its plain data, if there is only one
+    native = True  # its values look like their plain data, so a union need not name it
+
+    def dump(self, value: Any, room: int) -> Any:
+        """`room` is how many more levels of nesting are allowed."""
+        raise NotImplementedError
+
+    def load(self, plain: Any) -> Any:
+        raise NotImplementedError
+
+    def owns(self, value: Any) -> bool:
+        """Is the value of exactly this kind? A union tries such members first."""
+        return type(value) is self.shape
+
+    def dump_named(self, value: Any, room: int) -> Any:
+        """Like `dump`, but a class's name goes along, as it does with mail."""
+        return self.dump(value, room)
+
+    def expected(self, value: Any) -> Misfit:
+        got = type(value).__name__
+        if isinstance(value, dict) and isinstance(value.get(TYPE), str):
+            got = value[TYPE]
+        elif type(value) in (str, float, bool):
+            got += f" {reprlib.repr(value)}"
+        return Misfit(f"expected {self.name}, got {'None' if value is None else got}")
+
+
+class Unstorable(Codec):
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def dump(self, value: Any, room: int) -> Any:
+        return self.load(value)
+
+    def load(self, plain: Any) -> Any:
+        raise Misfit(f"{self.name} cannot be stored; use plain data, a Struct, a dataclass or a pydantic model")
+
+
+class Scalar(Codec):
+    def __init__(self, kind: type) -> None:
+        self.shape = kind
+        self.name = "None" if kind is NoneType else kind.__name__
+
+    def dump(self, value: Any, room: int) -> Any:
+        kind = self.shape
+        if type(value) is kind:
+            return value
+        if kind is float and type(value) is int and abs(value) <= 2**53:
+            return float(value)
+        if kind is str and isinstance(value, str):
+            return str.__str__(value)
+        if kind is float and isinstance(value, float):
+            return float(value)
+        if kind is int and isinstance(value, int) and not isinstance(value, bool):
+            return int(value)
+        raise self.expected(value)
+
+    def load(self, plain: Any) -> Any:
+        if type(plain) is self.shape:
+            return plain
+        if self.shape is float and plain in ("NaN", "Infinity", "-Infinity"):  # as JSON spells them
+            return float(plain)
+        if self.shape is bytes and type(plain) is str:
+            try:
+                return base64.b64decode(plain, validate=True)
+            except (binascii.Error, ValueError):
+                raise Misfit("expected bytes, which JSON spells in base64") from None
+        return self.dump(plain, 0)
+
+
+class Leaf(Codec):
+    """A date, time, duration, UUID, Decimal, Enum or path: one scalar, as msgspec spells it."""
+
+    native = False
+
+    def __init__(self, kind: type, *, as_text: bool = False) -> None:
+        self.kind = kind
+        self.name = kind.__name__
+        self._as_text = as_text
+
+    def owns(self, value: Any) -> bool:
+        return isinstance(value, self.kind) if self._as_text else type(value) is self.kind
+
+    def dump(self, value: Any, room: int) -> Any:
+        if not self.owns(value):
+            raise self.expected(value)
+        plain = str(value) if self._as_text else msgspec.to_builtins(value)
+        if type(plain) not in SCALARS:
+            raise Misfit(f"the values of {self.name} must be text or whole numbers")
+        return plain
+
+    def load(self, plain: Any) -> Any:
+        if self._as_text:
+            if type(plain) is not str:
+                raise self.expected(plain)
+            return self.kind(plain)
+        try:
+            return msgspec.convert(repr(plain) if self.kind is Decimal and type(plain) is float else plain, self.kind)
+        except (msgspec.ValidationError, TypeError, UnicodeError):
+            raise self.expected(plain) from None
+
+
+class Choice(Codec):
+    def __init__(self, choices: Sequence[Any]) -> None:
+        self.pairs = [(choice, getattr(choice, "value", choice)) for choice in choices]
+        self.name = "one of " + ", ".join(map(repr, choices))
+
+    def owns(self, value: Any) -> bool:
+        return any(type(value) is type(choice) and value == choice for choice, _ in self.pairs)
+
+    def dump(self, value: Any, room: int) -> Any:
+        if not self.owns(value):
+            raise self.expected(value)
+        return getattr(value, "value", value)
+
+    def load(self, plain: Any) -> Any:
+        for choice, spelt in self.pairs:
+            if type(plain) is type(spelt) and plain == spelt:
+                return choice
+        raise self.expected(plain)
+
+
+class Constrained(Codec):
+    """`Annotated[..., msgspec.Meta(...)]`."""
+
+    def __init__(self, inner: Codec, meta: msgspec.Meta) -> None:
+        self.inner, self.meta = inner, meta
+        self.name, self.shape, self.native = inner.name, inner.shape, inner.native
+
+    def owns(self, value: Any) -> bool:
+        return self.inner.owns(value)
+
+    def dump(self, value: Any, room: int) -> Any:
+        plain = self.inner.dump(value, room)
+        self.load(plain)
+        return plain
+
+    def load(self, plain: Any) -> Any:
+        value = self.inner.load(plain)
+        try:
+            msgspec.convert(value, Annotated[type(value), self.meta])
+        except (msgspec.ValidationError, TypeError) as error:
+            raise Misfit(str(error)) from None
+        return value
+
+
+def each(convert: Callable[..., Any], items: Iterable[Any], *extra: int) -> list[Any]:
+    done: list[Any] = []
+    try:
+        for item in items:
+            done.append(convert(item, *extra))
+    except Misfit as misfit:
+        raise misfit.at(f"[{len(done)}]") from None
+    return done
+
+
+def in_order(items: list[Any]) -> list[Any]:
+    """A set's items in an order that is the same in every process."""
+    return sorted(items) if set(map(type, items)) in ({str}, {int}) else sorted(items, key=pack)
+
+
+class Many(Codec):
+    """A list, set, frozenset, or tuple of any length."""
+
+    shape = list
+
+    def __init__(self, kind: type, item: Codec) -> None:
+        self.kind, self.item = kind, item
+        self.name = f"{kind.__name__}[{item.name}]"
+        self.native = kind is list
+        self._unordered = kind in (set, frozenset)
+        self._accepts: tuple[type, ...] = (set, frozenset, list, tuple) if self._unordered else (list, tuple)
+        # Items of these types stand for themselves, and can be checked and copied with no Python loop.
+        self._as_is = {item.shape} if isinstance(item, Scalar) else SCALARS if item.name == "Any" else None
+
+    def owns(self, value: Any) -> bool:
+        return type(value) is self.kind
+
+    def dump(self, value: Any, room: int) -> Any:
+        if not isinstance(value, self._accepts):
+            raise self.expected(value)
+        if room <= 0:
+            raise too_deep()
+        items: Any = value
+        if self._as_is is not None and self._as_is.issuperset(map(type, items)):
+            plain = list(items)
+        else:
+            plain = each(self.item.dump, items, room - 1)
+        return in_order(plain) if self._unordered else plain
+
+    def load(self, plain: Any) -> Any:
+        if type(plain) is not list:
+            raise self.expected(plain)
+        if self._as_is is not None and self._as_is.issuperset(map(type, plain)):
+            return self.kind(plain)
+        try:
+            return self.kind(each(self.item.load, plain))
+        except TypeError:
+            raise Misfit(f"the items of {self.name} cannot be hashed; annotate them as tuples") from None
+
+
+class Row(Codec):
+    """A tuple of fixed length."""
+
+    shape = list
+    native = False
+
+    def __init__(self, items: Sequence[Codec]) -> None:
+        self.items = items
+        self.name = f"tuple[{', '.join(item.name for item in items)}]"
+
+    def owns(self, value: Any) -> bool:
+        return type(value) is tuple
+
+    def dump(self, value: Any, room: int) -> Any:
+        if room <= 0:
+            raise too_deep()
+        return each(lambda pair: pair[0].dump(pair[1], room - 1), self._pairs(value))
+
+    def load(self, plain: Any) -> Any:
+        return tuple(each(lambda pair: pair[0].load(pair[1]), self._pairs(plain)))
+
+    def _pairs(self, value: Any) -> Iterable[tuple[Codec, Any]]:
+        if not isinstance(value, list | tuple):
+            raise self.expected(value)
+        if len(value) != len(self.items):
+            raise Misfit(f"expected {self.name}, got {len(value)} items")
+        return zip(self.items, value, strict=True)
+
+
+class Table(Codec):
+    """A dict. A key that is no scalar, such as a tuple, is stored as its JSON."""
+
+    shape = dict
+
+    def __init__(self, key: Codec, item: Codec, make: Callable[[dict[Any, Any]], Any] | None = None) -> None:
+        self.key, self.item, self._make = key, item, make
+        self.name = f"dict[{key.name}, {item.name}]"
+        self._keys_as_is = {key.shape} if isinstance(key, Scalar) else SCALARS if key.name == "Any" else frozenset()
+        self._as_is = {item.shape} if isinstance(item, Scalar) else SCALARS if item.name == "Any" else frozenset()
+
+    def _flat(self, value: Mapping[Any, Any]) -> bool:
+        return self._as_is.issuperset(map(type, value.values())) and self._keys_as_is.issuperset(map(type, value))
+
+    def dump(self, value: Any, room: int) -> Any:
+        if not isinstance(value, dict | Mapping):
+            raise self.expected(value)
+        if room <= 0:
+            raise too_deep()
+        if self._flat(value):
+            return dict(value)
+        plain = {}
+        for key, item in value.items():
+            try:
+                spelt = key if type(key) in self._keys_as_is else self._dump_key(key, room - 1)
+                plain[spelt] = self.item.dump(item, room - 1)
+            except Misfit as misfit:
+                raise misfit.at(f"[{reprlib.repr(key)}]") from None
+        return plain
+
+    def _dump_key(self, key: Any, room: int) -> Any:
+        plain = self.key.dump(key, room)
+        if type(plain) in SCALARS:
+            return plain
+        if self.key.name == "Any":
+            raise Misfit(f"a {type(key).__name__} as a key would not come back as one; annotate the dict's keys")
+        return json.dumps(jsonable(plain))
+
+    def load(self, plain: Any) -> Any:
+        if type(plain) is not dict:
+            raise self.expected(plain)
+        if self._flat(plain):
+            value = dict(plain)
+        else:
+            value = {}
+            for key, item in plain.items():
+                try:
+                    value[key if type(key) in self._keys_as_is else self._load_key(key)] = self.item.load(item)
+                except Misfit as misfit:
+                    raise misfit.at(f"[{reprlib.repr(key)}]") from None
+        return value if self._make is None else self._make(value)
+
+    def _load_key(self, key: Any) -> Any:
+        try:
+            return self.key.load(key)
+        except Misfit as misfit:
+            try:
+                return self.key.load(json.loads(key))
+            except (TypeError, ValueError):
+                raise misfit from None
+
+
+class Union(Codec):
+    """Names the member in the plain data, wherever the data alone could be taken for another member's."""
+
+    native = False
+
+    def __init__(self, members: Sequence[Codec]) -> None:
+        self.members = members
+        self.name = " | ".join(member.name for member in members)
+        self._by_name = {member.name: member for member in members}
+        if len(self._by_name) < len(members):
+            raise Misfit(f"two members of {self.name} have one name, so stored data cannot tell them apart; rename one")
+        self._unnamed: set[Codec] = set()
+        for member in members:
+            rivals = [other for other in members if other is not member and _may_overlap(member, other)]
+            first = member.native and not any(other in self._unnamed for other in rivals)
+            if first or not rivals or isinstance(member, Scalar | Choice):
+                self._unnamed.add(member)
+        self._plain_first = sorted(members, key=lambda member: member not in self._unnamed)
+
+    def owns(self, value: Any) -> bool:
+        return any(member.owns(value) for member in self.members)
+
+    def dump(self, value: Any, room: int) -> Any:
+        return self._dump(value, room, named=False)
+
+    def dump_named(self, value: Any, room: int) -> Any:
+        return self._dump(value, room, named=True)
+
+    def _dump(self, value: Any, room: int, *, named: bool) -> Any:
+        owners = [member for member in self.members if member.owns(value)]
+        first: Misfit | None = None
+        for member in owners or self.members:
+            try:
+                plain = member.dump_named(value, room) if named else member.dump(value, room)
+            except Misfit as misfit:
+                first = first or misfit
+                continue
+            is_dict = type(plain) is dict
+            if is_dict and not member.native and plain.get(TYPE) == member.name:
+                return plain
+            if member in self._unnamed and not (is_dict and TYPE in plain):
+                return plain
+            if is_dict and not member.native and TYPE not in plain and VALUE not in plain:
+                return {TYPE: member.name, **plain}
+            return {TYPE: member.name, VALUE: plain}
+        raise first if owners and first else self.expected(value)
+
+    def load(self, plain: Any) -> Any:
+        if type(plain) is dict and type(name := plain.get(TYPE)) is str:
+            if name not in self._by_name:
+                raise self.expected(plain)
+            return self._by_name[name].load(plain.get(VALUE, plain))
+        fits: list[tuple[Codec, Any]] = []
+        misfits: list[Misfit] = []
+        for member in sorted(self._plain_first, key=lambda member: not (member.native and member.owns(plain))):
+            try:
+                value = member.load(plain)
+            except Misfit as misfit:
+                if member.shape is type(plain):
+                    misfits.append(misfit)
+                continue
+            if member in self._unnamed or member.shape is not dict:
+                return value
+            fits.append((member, value))
+        if len(fits) == 1:
+            return fits[0][1]
+        if fits:
+            names = " and ".join(member.name for member, _ in fits)
+            raise Misfit(f'it fits {names} alike; say which, as in "{TYPE}": "{fits[0][0].name}"')
+        if len(misfits) > 1:
+            raise Misfit(f"fits no member of {self.name} ({'; '.join(m.describe('it') for m in misfits)})")
+        raise misfits[0] if misfits else self.expected(plain)
+
+
+def _may_overlap(one: Codec, other: Codec) -> bool:
+    if one.shape is None or other.shape is None:  # a leaf is some scalar; anything else without a shape is unknown
+        known = other if one.shape is None else one
+        unknown = one if one.shape is None else other
+        return known.shape is not NoneType and not (isinstance(unknown, Leaf | Choice) and known.shape in (list, dict))
+    return one.shape is other.shape

@@ -1,0 +1,28 @@
+"""The seams through which tests reach into a run: its clock, and the points where it can be killed."""
+
+import time
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+
+class Clock:
+    def now(self) -> float:
+        return time.time()
+
+    def skip_to(self, moment: float) -> bool:
+        """A run has nothing to do until then. A virtual clock jumps there, and says so."""
+        return False
+
+
+class Probe:
+    """Subclassed by kill-tests. A runtime holds None in its place, so that the points cost nothing when off."""
+
+    def point(self, name: str) -> None:
+        """A place where a kill would matter. Those named `commit.*` are reached on the store's thread."""
+
+    def step(self, execution: Any) -> None:
+        """A step's code is about to run."""
+
+    async def call(self, call: Any, make: Callable[[], Awaitable[Any]]) -> Any:
+        """A call has no record, so it is to be made. Return its result as plain data."""
+        return await make()

@@ -1,0 +1,90 @@
+"""JSON Schema for a stored value, so that a process without the app can check what a person types."""
+
+import datetime
+import decimal
+import enum
+import uuid
+from typing import Any
+
+from swarm._model import codecs
+from swarm._model.annotations import codec_for
+from swarm._model.classes import Record
+from swarm._model.codecs import TYPE, VALUE, Codec, Misfit, NoneType
+from swarm._model.plain import jsonable
+
+Schema = dict[str, Any]
+
+_TYPES = {str: "string", int: "integer", float: "number", bool: "boolean", NoneType: "null", bytes: "string"}
+_BOUNDS = {"gt": "exclusiveMinimum", "ge": "minimum", "lt": "exclusiveMaximum", "le": "maximum", "pattern": "pattern"}
+_LEAVES = {
+    kind.__name__: kind
+    for kind in (datetime.datetime, datetime.date, datetime.time, datetime.timedelta, uuid.UUID, decimal.Decimal)
+}
+
+
+def schema_of(codec: Codec, within: tuple[Codec, ...] = ()) -> Schema:
+    """What the schema cannot express (a validator, a class inside itself) it allows; the app checks that later."""
+    if codec in within:
+        return {}
+    within = (*within, codec)
+    match codec:
+        case codecs.Scalar(shape=type() as shape):
+            return {"type": _TYPES[shape]}
+        case codecs.Choice():
+            return {"enum": [jsonable(spelt) for _, spelt in codec.pairs]}
+        case codecs.Leaf() if issubclass(codec.kind, enum.Enum):
+            return {"enum": [jsonable(member.value) for member in codec.kind]}
+        case codecs.Leaf():
+            return {"type": ["string", "number"] if codec.kind is decimal.Decimal else "string", "format": codec.name}
+        case codecs.Constrained():
+            lengths = ("minLength", "maxLength") if codec.shape is str else ("minItems", "maxItems")
+            names = {**_BOUNDS, "min_length": lengths[0], "max_length": lengths[1]}
+            bounds = {name: getattr(codec.meta, field) for field, name in names.items()}
+            return schema_of(codec.inner, within) | {name: bound for name, bound in bounds.items() if bound is not None}
+        case codecs.Many():
+            return {"type": "array", "items": schema_of(codec.item, within)}
+        case codecs.Row():
+            items = [schema_of(item, within) for item in codec.items]
+            return {"type": "array", "prefixItems": items, "minItems": len(items), "maxItems": len(items)}
+        case codecs.Table():
+            return {"type": "object", "additionalProperties": schema_of(codec.item, within)}
+        case codecs.Union():
+            members = [schema_of(member, within) for member in codec.members]
+            return {"anyOf": [*members, {"type": "object", "required": [TYPE, VALUE]}]}
+        case Record():
+            fields = {name: schema_of(field.codec, within) for name, field in codec.fields.items()}
+            return {
+                "type": "object",
+                "properties": {**fields, TYPE: {"const": codec.name}},
+                "required": [name for name, field in codec.fields.items() if field.required],
+                "additionalProperties": codec.extras is not None,
+            }
+    return {}
+
+
+def schema_like(plain: Any) -> Schema:
+    """For a value with no class of its own: an edit keeps each part's kind."""
+    if plain is None:
+        return {}
+    if isinstance(plain, dict):
+        return {"type": "object", "properties": {k: schema_like(v) for k, v in plain.items() if isinstance(k, str)}}
+    if isinstance(plain, list):
+        kinds = {type(item) for item in plain}
+        return {"type": "array", "items": schema_like(plain[0]) if len(kinds) == 1 else {}}
+    return {"type": "number" if type(plain) is int else _TYPES[type(plain)]}
+
+
+def check(plain: Any, schema: Schema) -> None:
+    """Raise `Misfit` unless the value fits."""
+    import jsonschema  # slow to import, and rarely needed
+
+    formats = jsonschema.FormatChecker(())
+    for name, kind in _LEAVES.items():
+        load = codec_for(kind).load
+        formats.checks(name, Misfit)(lambda value, load=load: load(value) is not None)  # type: ignore[misc]
+    rules = jsonschema.Draft202012Validator
+    whole = rules.TYPE_CHECKER.redefine("integer", lambda _, value: type(value) is int)  # 1.0 is no int to a codec
+    validator = jsonschema.validators.extend(rules, type_checker=whole)(schema, format_checker=formats)  # type: ignore[no-untyped-call]
+    if error := jsonschema.exceptions.best_match(validator.iter_errors(jsonable(plain))):
+        path = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in error.absolute_path)
+        raise Misfit(error.message[:300]).at(path)

@@ -1,0 +1,140 @@
+"""What people see of a run: the same shapes in Python, on the command line and over HTTP."""
+
+from datetime import UTC, datetime
+from typing import Any, ClassVar, Literal
+
+from msgspec import Struct
+
+Status = Literal["queued", "running", "waiting", "interrupted", "completed", "failed", "cancelled"]
+Reason = Literal["approval", "doubt", "budget", "idle"]
+
+
+def moment(seconds: float) -> datetime:
+    return datetime.fromtimestamp(min(seconds, 253_402_300_799), UTC)  # the last second that a datetime can hold
+
+
+class Parent(Struct, frozen=True):
+    run: str
+    checkpoint: int
+
+
+class CancelRecord(Struct, frozen=True):
+    by: str | None
+    at: datetime
+    reason: str | None
+
+
+class ApprovalRecord(Struct, frozen=True, kw_only=True):
+    id: str
+    agent: str
+    title: str
+    payload: Any  # as edited, once it is approved
+    status: Literal["pending", "approved", "rejected", "expired", "withdrawn"]
+    by: str | None = None
+    note: str | None = None
+    opened_at: datetime
+    expires_at: datetime | None = None
+    decided_at: datetime | None = None
+
+
+class Doubt(Struct, frozen=True, kw_only=True):
+    """A `call_once` that may or may not have happened."""
+
+    id: str
+    agent: str
+    call: str
+    args: list[Any]
+    kwargs: dict[str, Any]
+    idempotency_key: str
+    why: str
+
+
+class Activity(Struct, frozen=True):
+    """A step that has not taken effect yet."""
+
+    agent: str
+    state: Literal["running", "queued", "retrying", "waiting", "budget", "finished", "failed"]
+    message: str
+    attempt: int
+    error: str | None = None
+
+
+class Usage(Struct, frozen=True):
+    role: str
+    model: str | None
+    usd: float
+    input_tokens: int
+    output_tokens: int
+    priced: bool  # False if some of it had no known price
+
+
+class RunState(Struct, frozen=True, kw_only=True):
+    """A run as its store shows it. The last four fields are set only with `full=True` or `at=`."""
+
+    _only_if_set: ClassVar[tuple[str, ...]] = ("agents", "findings", "mailboxes", "assignments")
+
+    id: str
+    app: str
+    version: int
+    status: Status
+    reason: Reason | None
+    result: Any
+    error: str | None
+    checkpoint: int
+    steps: int
+    spent_usd: float
+    parent: Parent | None
+    cancel_requested: bool
+    cancel: CancelRecord | None
+    approvals: list[ApprovalRecord]
+    doubts: list[Doubt]
+
+    kind: Literal["run", "fork", "replay"]
+    digest: str
+    created_at: datetime
+    updated_at: datetime
+    traceback: str | None
+    budget_usd: float | None
+    spent_by_role: dict[str, float]
+    usage: list[Usage]
+    reused_calls: int
+    saved_usd: float
+    busy: int  # steps running or about to
+    activity: list[Activity]  # the first few open steps
+    tasks_done: int
+    tasks_total: int
+    mail: int  # messages and tasks in mailboxes
+    timers: int
+    set_aside: list[dict[str, Any]]  # the latest outside mail that did not fit: `to`, `number`, `why`
+    cut_off: list[dict[str, str]]  # calls that were abandoned when it stopped: `agent`, `call`
+    sources: dict[str, list[str]]  # each soul, with the versions of it that the run used
+
+    agents: dict[str, Any] | None = None
+    findings: dict[str, Any] | None = None
+    mailboxes: dict[str, list[dict[str, Any]]] | None = None
+    assignments: list[dict[str, Any]] | None = None
+
+
+class Checkpoint(Struct, frozen=True, kw_only=True):
+    """One line of a run's history."""
+
+    checkpoint: int
+    at: datetime
+    digest: str
+    snapshot: str
+    steps: int  # since the run began
+    spent_usd: float
+    ran: dict[str, int]  # the steps that it added, by role
+    note: str  # what else happened, in a few words
+
+
+class Event(Struct, frozen=True, array_like=True, omit_defaults=True, gc=False):
+    """Something that happened in a run. Ids rise, so the last one seen is where to resume a stream."""
+
+    id: int
+    type: str
+    at: float  # seconds since the epoch, when it ended
+    agent: str | None = None
+    step: int | None = None
+    seconds: float | None = None  # how long it took
+    data: Any = None
