@@ -1,0 +1,50 @@
+"""A durable actor runtime for multi-agent programs."""
+
+from swarm._driver.context import emit, idempotency_key, max_cost, resources, spend
+from swarm._driver.step import Step
+from swarm._knowledge import Memory
+from swarm._model.app import Cadence, Swarm
+from swarm._model.errors import (
+    Fail,
+    NotFound,
+    Refused,
+    RetryAfter,
+    RunCancelled,
+    RunFailed,
+    StoreError,
+    SwarmError,
+)
+from swarm._model.limits import Limits
+from swarm._model.messages import Decision, Results, Start
+from swarm._model.views import ApprovalRecord, Event, RunState
+from swarm._runtime.run import Run
+from swarm._runtime.runtime import Runtime
+
+__all__ = [
+    "ApprovalRecord",
+    "Cadence",
+    "Decision",
+    "Event",
+    "Fail",
+    "Limits",
+    "Memory",
+    "NotFound",
+    "Refused",
+    "Results",
+    "RetryAfter",
+    "Run",
+    "RunCancelled",
+    "RunFailed",
+    "RunState",
+    "Runtime",
+    "Start",
+    "Step",
+    "StoreError",
+    "Swarm",
+    "SwarmError",
+    "emit",
+    "idempotency_key",
+    "max_cost",
+    "resources",
+    "spend",
+]

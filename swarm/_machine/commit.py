@@ -119,6 +119,7 @@ class Commit(Struct):
     live: list[Event] = []
     progressed: bool = False
     stop: Stop | None = None
+    stop_event: int = 0  # the id kept for the event that says so
 
 
 class Loaded(Struct):

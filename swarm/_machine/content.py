@@ -152,4 +152,6 @@ def _mail(id: int, entry: _Entry) -> Mail:
     fields = {"input"} if entry.type == "Start" else {"role", "tag", "values", "tasks", "failures"}
     if entry.type not in _KINDS or type(entry.message) is not dict or set(entry.message) != fields:
         raise Misfit(f"message {id} must stay a Start or a Results, with the fields {', '.join(sorted(fields))}")
-    return Mail(id, entry.sender, entry.message["input"] if entry.type == "Start" else entry.message, _KINDS[entry.type])
+    return Mail(
+        id, entry.sender, entry.message["input"] if entry.type == "Start" else entry.message, _KINDS[entry.type]
+    )

@@ -63,7 +63,9 @@ class Draft:
         """The keys that another step has changed under this one. Equal values are no clash: a rerun would see them."""
         findings = self.snapshot.findings
         keys = [
-            key for key, read in outcome.guards if read != (fingerprint(pack(findings[key])) if key in findings else None)
+            key
+            for key, read in outcome.guards
+            if read != (fingerprint(pack(findings[key])) if key in findings else None)
         ]
         replaced = set()
         for key, write, _ in outcome.writes:

@@ -72,7 +72,7 @@ class Machine:
         self._loaded: dict[int, Progress] = {}
         for id, record in loaded.records:
             self._loaded.setdefault(id, Progress()).add(record)
-        self._open(now)
+        self.open(now)
         for outcome in loaded.outcomes:
             self._finish(self.steps.by_id[outcome.step], outcome, journaled=True)
         for id in list(self.summary.emitting):
@@ -172,8 +172,9 @@ class Machine:
         summary.activity = self.steps.activity(stopped=stop is not None)
         summary.tasks_total += self.draft.take_assigned()
         summary.mail, summary.timers = self.draft.mail, len(self.snapshot.timers)
+        summary.events += stop is not None
         commit = self.scribe.take(now)
-        commit.known, commit.stop = self._known, stop
+        commit.known, commit.stop, commit.stop_event = self._known, stop, summary.events
         return commit
 
     def settle(self, now: float) -> None:
@@ -235,7 +236,7 @@ class Machine:
 
     # The rules
 
-    def _open(self, now: float) -> None:
+    def open(self, now: float) -> None:
         """Each actor with mail and no open step gets one."""
         boxes, steps, roles = self.snapshot.mailboxes, self.steps, self.app._roles if self.app else {}
         for address in self.draft.touched:
@@ -369,7 +370,7 @@ class Machine:
             control = self._inbox[0]
             if isinstance(control, Letter):
                 if control.after > self.snapshot.steps:  # a replay holds it back, as long as there is other work
-                    self._open(now)
+                    self.open(now)
                     if draft.timers or count[PARKED] < len(self.steps.by_id):
                         break
                 self._deliver(app, control, now)
@@ -378,7 +379,7 @@ class Machine:
             self._inbox.popleft()
             self.summary.admitted += 1
             self.scribe.dirty = True
-        self._open(now)
+        self.open(now)
 
     def _deliver(self, app: Swarm, letter: Letter, now: float) -> None:
         try:

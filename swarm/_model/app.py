@@ -201,7 +201,9 @@ def check_address(address: object, roster: Roster) -> None:
 
 def _policy(retries: int, timeout: float | None, backoff: float) -> Policy:
     _require(is_count(retries, 0), f"retries must be a whole number, 0 or more; got {retries!r}")
-    _require(timeout is None or (is_amount(timeout) and timeout > 0), f"timeout is in seconds, above 0; got {timeout!r}")
+    _require(
+        timeout is None or (is_amount(timeout) and timeout > 0), f"timeout is in seconds, above 0; got {timeout!r}"
+    )
     _require(is_amount(backoff), f"backoff is in seconds, 0 or more; got {backoff!r}")
     return Policy(restarts=retries, backoff=backoff, max_backoff=max(backoff, 30.0), timeout=timeout)
 

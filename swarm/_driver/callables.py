@@ -1,0 +1,110 @@
+"""What identifies a call: its function's name and its arguments, spelt the same in every process."""
+
+import contextlib
+import functools
+import inspect
+import sys
+import weakref
+from collections.abc import Callable
+from decimal import Decimal
+from typing import Any
+
+from msgspec import Struct
+
+from swarm._driver.context import dollars
+from swarm._model.annotations import LOOSE, codec_for, resolve
+from swarm._model.classes import Record
+from swarm._model.codecs import SCALARS, TYPE, Codec, Misfit, Unstorable, each, in_order, too_deep
+from swarm._model.errors import Fail
+from swarm._model.plain import pack
+
+
+class Request(Struct):
+    """A call, ready to be matched or made."""
+
+    name: str
+    arguments: Any  # [args, kwargs] as plain data; with the name, this is what a record must match
+    function: Callable[..., Any]
+    args: tuple[Any, ...]
+    kwargs: dict[str, Any]
+    returns: Codec
+    is_async: bool
+    once: bool = False
+    worst: Decimal | None = None
+
+
+_known: weakref.WeakKeyDictionary[Any, tuple[str, Codec, bool]] = weakref.WeakKeyDictionary()
+
+
+def request_for(
+    function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], scope: Any, room: int, *, once: bool
+) -> Request:
+    worst = getattr(function, "_swarm_max_cost", None)
+    while isinstance(function, functools.partial):  # its arguments are part of the match
+        function, args, kwargs = function.func, (*function.args, *args), {**function.keywords, **kwargs}
+        worst = getattr(function, "_swarm_max_cost", None) if worst is None else worst
+    target = getattr(function, "__func__", function)
+    try:
+        name, returns, is_async = _known[target]
+    except (KeyError, TypeError):
+        name, returns, is_async = described = _describe(function, scope)
+        with contextlib.suppress(TypeError):
+            _known[target] = described
+    try:
+        arguments = [each(canonical, args, room), canonical(kwargs, room) if kwargs else {}]
+    except Misfit as misfit:
+        raise Fail(
+            f"the call of {name} cannot be matched to its record: {misfit.describe('argument')}. Reach such things "
+            "through self, a closure or swarm.resources()"
+        ) from None
+    if worst is not None:
+        worst = dollars(worst(*args, **kwargs) if callable(worst) else worst, f"the max_cost of {name}")
+    return Request(name, arguments, function, args, kwargs, returns, is_async, once, worst)
+
+
+def _describe(function: Any, scope: Any) -> tuple[str, Codec, bool]:
+    if not callable(function):
+        if inspect.iscoroutine(function):
+            function.close()
+        raise Fail("pass the function and its arguments, as in step.call(fetch, url), not step.call(fetch(url))")
+    body = function if inspect.isroutine(function) or isinstance(function, type) else function.__call__
+    # Not its module, which differs between `python app.py`, `swarm run app.py:app` and an edited copy of the file.
+    name = getattr(function, "__qualname__", type(function).__qualname__).rpartition("<locals>.")[2]
+    if name == "<lambda>":
+        raise Fail("a lambda cannot be a call: what it captures is no part of the match. Use a def, with arguments")
+    try:
+        annotation = function if isinstance(function, type) else inspect.signature(body).return_annotation
+    except (TypeError, ValueError):
+        annotation = Any
+    try:
+        local = {**scope, **sys._getframe(3).f_locals} if isinstance(annotation, str) else scope
+        returns = codec_for(resolve(annotation, body, local), scope=scope)
+        if isinstance(returns, Unstorable):
+            returns.load(None)
+    except Misfit as misfit:
+        raise Fail(f"{name} was not called: {misfit.describe('its result')}") from None
+    return name, returns, inspect.iscoroutinefunction(body)
+
+
+def canonical(value: Any, room: int) -> Any:
+    """Plain data for an argument. Equal dicts and sets give the same data, whatever their order."""
+    kind = type(value)
+    if kind in SCALARS:
+        return value
+    if room <= 0:
+        raise too_deep()
+    if kind is list or kind is tuple:
+        return each(canonical, value, room - 1)
+    if isinstance(value, set | frozenset):
+        return in_order(each(canonical, value, room - 1))
+    if isinstance(value, dict):
+        pairs = [(canonical(key, room - 1), canonical(item, room - 1)) for key, item in value.items()]
+        if all(type(key) is str for key, _ in pairs):
+            return dict(sorted(pairs, key=lambda pair: pair[0]))
+        return sorted(map(list, pairs), key=pack)
+    if isinstance(value, type):  # such as the class of a model's structured output
+        return {TYPE: "type", "name": value.__name__}
+    codec = codec_for(kind, loose=True)
+    if isinstance(codec, Record):
+        return {TYPE: codec.name, **canonical(codec.values(value), room)}
+    return None if type(value).__name__ == "UnsetType" else LOOSE.dump(value, room)

@@ -1,0 +1,108 @@
+"""What code inside a call can reach without being handed it."""
+
+from collections.abc import Callable
+from contextvars import ContextVar
+from decimal import Decimal
+from typing import Any, Protocol, TypeVar, runtime_checkable
+
+from swarm._machine.commit import ZERO, Spend
+from swarm._model.errors import Fail, is_amount, is_count
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+# The running step (an Execution) or call (an Inside) of this task or thread.
+current: ContextVar[Any] = ContextVar("swarm", default=None)
+
+
+@runtime_checkable
+class Inside(Protocol):
+    @property
+    def key(self) -> str: ...
+
+    def spend(self, spend: Spend) -> None: ...
+
+
+def _call(name: str) -> Inside:
+    inside = current.get()
+    if not hasattr(inside, "spend"):
+        raise Fail(f"swarm.{name}() works only inside a function that step.call or step.call_once runs; move it there")
+    call: Inside = inside
+    return call
+
+
+def idempotency_key() -> str:
+    """A key that is the same on every execution of this call, and differs for every other call and run."""
+    return _call("idempotency_key").key
+
+
+def dollars(usd: object, what: str) -> Decimal:
+    if isinstance(usd, Decimal) and usd.is_finite() and usd >= 0:
+        return usd
+    if not is_amount(usd):
+        raise Fail(f"{what} must be a finite number of dollars, 0 or more; got {usd!r}")
+    return Decimal(str(usd))  # the decimal that was written, not the nearest float
+
+
+def spend(
+    usd: float | Decimal | None, *, model: str | None = None, input_tokens: int = 0, output_tokens: int = 0
+) -> None:
+    """Say what this call cost. It counts even if the call then raises. None stands for a model with no known price."""
+    call = _call("spend")
+    if not (is_count(input_tokens, 0) and is_count(output_tokens, 0) and isinstance(model, str | None)):
+        raise Fail("swarm.spend() takes the model's name as text, and tokens as whole numbers, 0 or more")
+    amount = ZERO if usd is None and model is not None else dollars(usd, "a call's cost")
+    call.spend(Spend("", model, amount, input_tokens, output_tokens, priced=usd is not None))
+
+
+def max_cost(usd: float | Decimal | Callable[..., float | Decimal]) -> Callable[[F], F]:
+    """Declare the most that a function can cost, as dollars or as a function of its arguments.
+
+    Under a budget its call then starts only if that much is left, counting the other calls in flight.
+    """
+    if not callable(usd):
+        dollars(usd, "max_cost")
+
+    def declare(function: F) -> F:
+        function._swarm_max_cost = usd  # type: ignore[attr-defined]
+        return function
+
+    return declare
+
+
+def _local(name: str) -> Any:
+    inside = current.get()
+    if not hasattr(inside, "emit"):
+        raise Fail(f"swarm.{name}() works only inside a step, or a call that runs in the step's own process")
+    return inside
+
+
+def resources() -> Any:
+    """What the app's lifespan yielded, or what `Runtime(resources=...)` was given."""
+    return _local("resources").resources
+
+
+def emit(data: Any) -> None:
+    """Send live data, such as a model's tokens, to those who listen to `run.events()`. It is not durable."""
+    _local("emit").emit(data)
+
+
+class _Remote:
+    def __init__(self, key: str) -> None:
+        self.key = key
+        self.spends: list[Spend] = []
+
+    def spend(self, spend: Spend) -> None:
+        self.spends.append(spend)
+
+
+def run_remotely(
+    key: str, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> tuple[Any, Exception | None, list[Spend]]:
+    """Runs in an executor's worker, and brings back what the call spent along with how it ended."""
+    token = current.set(inside := _Remote(key))
+    try:
+        return function(*args, **kwargs), None, inside.spends
+    except Exception as error:
+        return None, error, inside.spends
+    finally:
+        current.reset(token)

@@ -1,0 +1,206 @@
+"""One attempt at one step."""
+
+from __future__ import annotations
+
+import asyncio
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import anyio
+
+from swarm._driver.calls import Calls
+from swarm._driver.context import current
+from swarm._driver.findings import Findings
+from swarm._driver.step import Step
+from swarm._machine.draft import ABSENT
+from swarm._machine.fit import message_for
+from swarm._machine.outcome import Outcome, Raised, Report, Waiting
+from swarm._machine.snapshot import Assigned, Delayed, Finished, Posted
+from swarm._machine.steps import OpenStep
+from swarm._model.annotations import LOOSE, bounded
+from swarm._model.codecs import Misfit
+from swarm._model.errors import Fail, RetryAfter
+from swarm._model.patch import SET, diff
+from swarm._model.plain import fingerprint, pack
+from swarm._model.tracebacks import describe, user_traceback
+
+if TYPE_CHECKING:
+    from swarm._driver.driver import Driver
+
+
+class Execution:
+    def __init__(self, driver: Driver, open: OpenStep) -> None:
+        assert open.role is not None
+        self.driver = driver
+        self.app = driver.app
+        self.limits = driver.app.limits
+        self.open = open
+        self.role = open.role
+        self.attempt = open.progress.attempt
+        self.state: Any = ABSENT
+        self.sends: list[Posted | Delayed | Assigned | Finished] = []
+        self.notes: list[tuple[str, str]] = []
+        self.findings: Findings | None = None
+        self.calls: Calls | None = None
+        self.ended = False  # nothing that its code does from here on has any effect
+        self._verdict: Report | None = None  # set when we stopped it, so that swallowing the cancellation is no use
+        self._fault: Fail | None = None  # likewise: catching it does not save the step
+        self._scope: anyio.CancelScope | None = None
+
+    async def run(self) -> Report:
+        """Whatever the step's code raises is left to its actor's supervision, which brings it to `failed`."""
+        role, mail = self.role, self.open.mail
+        try:
+            message = (
+                [message_for(self.app, role, one) for one in mail]
+                if role.batch
+                else message_for(self.app, role, mail[0])
+            )
+        except Misfit as misfit:
+            self.fail(misfit.describe("message"))
+        timer = None if role.policy.timeout is None else self._start_timer(role.policy.timeout)
+        token = current.set(self)
+        value = None
+        try:
+            with anyio.CancelScope() as self._scope:
+                try:
+                    value = await role.function(Step(self), message)
+                except asyncio.CancelledError as cancelled:
+                    if isinstance(self._verdict, Raised):
+                        self._verdict.traceback = user_traceback(cancelled).rpartition("\n")[0]  # where it hung
+                    raise
+        finally:
+            current.reset(token)
+            self.ended = True
+            if timer is not None:
+                timer[0].cancel()
+        if self._fault is not None:
+            raise self._fault
+        return self._verdict or self._outcome(value)
+
+    def _start_timer(self, seconds: float) -> list[asyncio.TimerHandle]:
+        def expire() -> None:
+            if self.calls is not None and self.calls.waiting_for_money:
+                timer[0] = loop.call_later(seconds, expire)
+            else:
+                self.stop(Raised(f"TimeoutError: the step took longer than its timeout of {seconds:g} s", None))
+
+        loop = asyncio.get_running_loop()
+        timer = [loop.call_later(seconds, expire)]
+        return timer
+
+    def stop(self, verdict: Report) -> None:
+        if not self.ended and self._scope is not None:
+            self.ended, self._verdict = True, verdict
+            self._scope.cancel()
+
+    def failed(self, error: BaseException) -> Report:
+        self.ended = True
+        if self._verdict is not None and self._fault is None:
+            return self._verdict
+        error = whole = self._fault or error
+        while isinstance(error, BaseExceptionGroup):
+            error = (error.subgroup(Fail) or error).exceptions[0]
+        after = error.seconds if isinstance(error, RetryAfter) else None
+        text = str(error) if type(error) is Fail else describe(error)
+        return Raised(text, user_traceback(whole), final=isinstance(error, Fail), after=after)
+
+    def fail(self, problem: str) -> NoReturn:
+        error = Fail(problem)
+        if not self.ended:
+            self._fault = self._fault or error
+        raise error from None
+
+    def may_write(self) -> None:
+        if (inside := current.get()) is not self and getattr(inside, "execution", None) is self:
+            self.fail("a call cannot change its step, since its record would skip the change; return what to change")
+        if self.ended and self._verdict is None:
+            raise Fail(f"this step of {self.open.address} has ended; await the tasks that it starts")
+
+    def may_send(self) -> None:
+        self.may_write()
+        if self.sends and type(self.sends[0]) is Finished:
+            self.fail("a step that finishes the run cannot also send, assign or finish again")
+
+    @property
+    def resources(self) -> Any:
+        return self.driver.host.resources
+
+    def emit(self, data: Any) -> None:
+        try:
+            plain = bounded(LOOSE.dump(data, self.limits.nesting), self.limits)
+        except Misfit as misfit:
+            raise Fail(misfit.describe("emitted data")) from None
+        self.driver.on_loop(self.driver.emit, self, plain)
+
+    def get_state(self) -> Any:
+        if self.state is ABSENT:
+            stored = self.driver.machine.snapshot.agents.get(self.open.address, ABSENT)
+            codec, make = self.role.signature.state, self.role.state
+            try:
+                self.state = codec.load(
+                    codec.dump(make and make(), self.limits.nesting) if stored is ABSENT else stored
+                )
+            except Misfit as misfit:
+                self.fail(misfit.describe("state"))
+        return self.state
+
+    def get_findings(self) -> Findings:
+        if self.findings is None:
+            shared = self.driver.machine.snapshot.findings
+            self.findings = Findings(shared, self.open.progress, self.limits, self.fail, self.may_write)
+        return self.findings
+
+    def get_calls(self) -> Calls:
+        if self.calls is None:
+            self.calls = Calls(self)
+        return self.calls
+
+    def pin(self) -> bool:
+        """Record what it has read so far, for when the findings will have moved on. Says whether there was any."""
+        if self.findings is None:
+            return False
+        self.findings._progress = self.open.progress
+        if (seen := self.findings._unrecorded()) is not None:
+            self.driver.machine.record(self.open, seen)
+            self.findings._progress = self.open.progress
+        return seen is not None
+
+    def wrap_up(self, report: Report) -> None:
+        if isinstance(report, Outcome):
+            if self.open.progress.calls:
+                self.get_calls().warn_of_unreached()
+        elif self.driver.machine.flows or (isinstance(report, Waiting) and report.asks):
+            self.pin()
+
+    def _outcome(self, value: Any) -> Outcome:
+        open, limits, signature = self.open, self.limits, self.role.signature
+        outcome = Outcome(open.id, open.address, len(open.mail), [], None, [], self.sends)
+        stored = self.driver.machine.snapshot.agents.get(open.address, ABSENT)
+        part = "state"
+        try:
+            if self.role.state is None:
+                if self.state is not ABSENT and self.state is not None:
+                    raise Misfit(f"{self.role.name} has none; declare its type with state=")
+            elif self.state is not ABSENT or stored is ABSENT:
+                plain = signature.state.dump(self.get_state(), limits.nesting)
+                outcome.edits = bounded([[SET, [], plain]] if stored is ABSENT else diff(stored, plain), limits)
+            part = "the value that it returned"
+            if (task := open.mail[0].task) is not None:
+                outcome.value = bounded(signature.value.dump(value, limits.nesting), limits)
+                caller = self.app._role_at(self.driver.machine.snapshot.assignments[task[0]].caller)
+                if (wanted := caller.values_from(self.role)) is not signature.value:
+                    part = f"the value that it returned for the Results of {caller.name}"
+                    wanted.load(outcome.value)
+            elif value is not None:
+                raise Misfit("only a task has a value, and this was mail; return None, and answer with step.send")
+        except Misfit as misfit:
+            raise Fail(misfit.describe(part)) from None
+        if self.findings is not None:
+            outcome.writes, outcome.guards = self.findings._finish()
+        for index, (topic, text) in enumerate(self.notes):
+            outcome.notes.append((fingerprint(pack([self.driver.uid, open.id, index])).hex()[:16], topic, text))
+        if self.sends:
+            for send in self.sends:
+                if type(send) is Delayed:  # the delay runs from the end of the step
+                    send.due += self.driver.host.clock.now()
+        return outcome

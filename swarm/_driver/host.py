@@ -1,0 +1,25 @@
+"""What all the runs of one Runtime share."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+from swarm._driver.threads import Threads
+from swarm._knowledge import Knowledge
+from swarm._model.probe import Clock, Probe
+from swarm._store.commits import Committer
+from swarm._store.database import Database
+from swarm._store.traces import Traces
+
+
+@dataclass
+class Host:
+    database: Database
+    committer: Committer
+    traces: Traces
+    threads: Threads  # for users' plain functions, and for our own blocking work
+    knowledge: Callable[[], Knowledge]
+    clock: Clock
+    probe: Probe | None
+    resources: Any = None
+    turns: dict[str, float] = field(default_factory=dict)

@@ -1,0 +1,188 @@
+"""The `step` that an agent is handed: all that a step may touch."""
+
+from __future__ import annotations
+
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, overload
+
+from swarm._driver.callables import Request, request_for
+from swarm._driver.findings import Findings
+from swarm._knowledge import Memory, check_topic
+from swarm._machine.fit import task_codec, worker_for
+from swarm._machine.snapshot import Assigned, Delayed, Finished, Posted
+from swarm._model.annotations import ANY, LOOSE, bounded, codec_for
+from swarm._model.codecs import Misfit, each
+from swarm._model.errors import Refused, is_amount, is_count
+from swarm._model.messages import Decision
+from swarm._model.role import SUPERVISOR
+
+if TYPE_CHECKING:
+    from swarm._driver.execution import Execution
+
+S = TypeVar("S")
+T = TypeVar("T")
+P = ParamSpec("P")
+
+
+class Step(Generic[S]):
+    """One actor handling one message. Its state change, sends and findings writes all happen, or none does.
+
+    A step may run again. What costs goes in `call`; what must never happen twice goes in `call_once`.
+    """
+
+    __slots__ = ("_execution",)
+
+    def __init__(self, execution: Execution) -> None:
+        self._execution = execution
+
+    def __repr__(self) -> str:
+        return f"<Step of {self.address}, attempt {self.attempt}>"
+
+    @property
+    def state(self) -> S:
+        """The actor's own state. Change it in place, or assign it."""
+        state: S = self._execution.get_state()
+        return state
+
+    @state.setter
+    def state(self, state: S) -> None:
+        self._execution.state = state
+
+    @property
+    def address(self) -> str:
+        return self._execution.open.address
+
+    @property
+    def sender(self) -> str | None:
+        """None for a batch, for outside mail, and for `Start` and `Results`."""
+        return None if self._execution.role.batch else self._execution.open.mail[0].sender
+
+    @property
+    def run_id(self) -> str:
+        return self._execution.driver.id
+
+    @property
+    def attempt(self) -> int:
+        """From 1. A kill, a conflict and a wait do not raise it."""
+        return self._execution.attempt
+
+    @property
+    def findings(self) -> Findings:
+        return self._execution.get_findings()
+
+    @property
+    def resources(self) -> Any:
+        """What the app's lifespan yielded, or what `Runtime(resources=...)` was given."""
+        return self._execution.resources
+
+    def send(self, to: str, message: Any, *, after: float | None = None) -> None:
+        """Mail `"role/name"` or `"supervisor"`, now or in `after` seconds."""
+        run = self._execution
+        run.may_send()
+        if after is not None and not is_amount(after):
+            run.fail(f"after= takes a number of seconds, 0 or more; got {after!r}")
+        try:
+            body = bounded(run.app._mail_codec(to).dump_named(message, run.limits.nesting), run.limits)
+        except Misfit as misfit:
+            run.fail(f"cannot send to {to!r}: {misfit.describe('message')}")
+        run.sends.append(Delayed(to, self.address, body, after) if after else Posted(to, self.address, body))
+
+    def assign(
+        self,
+        role: str | Callable[..., Any],
+        tasks: Iterable[Any],
+        *,
+        tag: Any = None,
+        allow_failures: bool = False,
+        need: int | None = None,
+    ) -> None:
+        """Share tasks among a role's free members. This actor later gets one `Results` for them."""
+        run = self._execution
+        run.may_send()
+        name = role if isinstance(role, str) else getattr(role, "__name__", repr(role))
+        if isinstance(tasks, str | bytes | Mapping | set | frozenset) or not isinstance(tasks, Iterable):
+            run.fail(f"the tasks for {name} must be in order, as in a list; got a {type(tasks).__name__}")
+        if need is not None and not is_count(need, 1):
+            run.fail(f"need= must be a whole number, 1 or more; got {need!r}")
+        limits, part = run.limits, "role"
+        try:
+            codec = task_codec(worker_for(run.app, run.role, name))
+            part = "tag"
+            label = bounded(ANY.dump(tag, limits.nesting), limits)
+            part = "tasks"
+            plain = each(lambda task: bounded(codec.dump_named(task, limits.nesting), limits), tasks)
+        except Misfit as misfit:
+            run.fail(f"cannot assign to {name}: {misfit.describe(part)}")
+        run.sends.append(Assigned(self.address, name, label, plain, bool(allow_failures), need))
+
+    def finish(self, result: Any = None) -> None:
+        """Complete the run. Only the supervisor may, and not in a step that sends or assigns."""
+        run = self._execution
+        run.may_send()
+        if run.role.name != SUPERVISOR:
+            run.fail("only the supervisor can finish the run; send it a message, or return a task's value")
+        if run.sends:
+            run.fail(
+                "a step cannot both finish and send or assign, since no other step would start; do one or the other"
+            )
+        try:
+            run.sends.append(Finished(bounded(LOOSE.dump(result, run.limits.nesting), run.limits)))
+        except Misfit as misfit:
+            run.fail(misfit.describe("result"))
+
+    @overload
+    async def call(self, fn: Callable[P, Awaitable[T]], /, *args: P.args, **kwargs: P.kwargs) -> T: ...
+    @overload
+    async def call(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T: ...
+    async def call(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        """Run `fn` and make its result durable. When this step runs again, the record answers."""
+        run = self._execution
+        return await run.get_calls().call(request_for(fn, args, kwargs, run.role.scope, run.limits.nesting, once=False))
+
+    @overload
+    async def call_once(self, fn: Callable[P, Awaitable[T]], /, *args: P.args, **kwargs: P.kwargs) -> T: ...
+    @overload
+    async def call_once(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> T: ...
+    async def call_once(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        """Like `call`, but if it may already have happened, the step waits for `swarm resolve`."""
+        run = self._execution
+        return await run.get_calls().call(request_for(fn, args, kwargs, run.role.scope, run.limits.nesting, once=True))
+
+    @overload
+    async def approval(self, title: str, *, expires: float | None = None) -> Decision[Any]: ...
+    @overload
+    async def approval(self, title: str, payload: T, *, expires: float | None = None) -> Decision[T]: ...
+    async def approval(self, title: str, payload: Any = None, *, expires: float | None = None) -> Decision[Any]:
+        """Wait for a person, for at most `expires` seconds. The step is rolled back meanwhile, and then runs again."""
+        run = self._execution
+        if not isinstance(title, str) or not (expires is None or is_amount(expires)):
+            run.fail(f"an approval takes a title as text, and expires= in seconds; got {title!r} and {expires!r}")
+        return await run.get_calls().approval(title, payload, expires)
+
+    def remember(self, topic: str, text: str) -> None:
+        """Add to the knowledge that all runs of this home share, once this step has committed."""
+        run = self._execution
+        run.may_write()
+        try:
+            check_topic(topic)
+            run.notes.append((topic, bounded(codec_for(str).dump(text, 0), run.limits)))
+        except (Refused, Misfit) as error:
+            run.fail(f"cannot remember: {error}")
+
+    async def recall(self, query: str, *, topic: str | None = None) -> list[Memory]:
+        """Search the knowledge, best match first. The answer is recorded like a call's."""
+        run = self._execution
+        try:
+            codec_for(str).dump(query, 0)
+            if topic is not None:
+                check_topic(topic)
+        except (Refused, Misfit) as error:
+            run.fail(f"cannot recall: {error}")
+
+        async def recall() -> list[Memory]:
+            host = run.driver.host
+            return await host.threads.run(host.knowledge().recall, query, topic)
+
+        request = Request("step.recall", [[query, topic], {}], recall, (), {}, codec_for(list[Memory]), True)
+        found: list[Memory] = await run.get_calls().call(request)
+        return found

@@ -1,0 +1,130 @@
+"""The three ways that a run begins: from an input, as a replay, and as a fork."""
+
+import secrets
+from collections.abc import Mapping
+from decimal import Decimal
+from typing import Any
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from swarm._driver.callables import canonical
+from swarm._driver.inheritance import Inheritance
+from swarm._machine.commit import Loaded, Summary
+from swarm._machine.controls import Letter
+from swarm._machine.machine import Machine
+from swarm._machine.records import Begun, Called, Conflicted, Decided, Record, Revived, Seen, kind_of
+from swarm._machine.snapshot import Created, Posted, Stepped
+from swarm._machine.upgrade import machine_for
+from swarm._model.annotations import admit
+from swarm._model.app import Swarm
+from swarm._model.codecs import Misfit
+from swarm._model.errors import Refused
+from swarm._model.plain import fingerprint, pack, seal
+from swarm._model.role import SUPERVISOR
+from swarm._store import control, history, runs
+from swarm._store.database import Transaction
+from swarm._store.runs import Origin, RunRow
+
+
+class Birth(Struct):
+    """A run that is ready for its first commit."""
+
+    machine: Machine
+    origin: Origin
+    parent: int | None = None
+    forked_at: int | None = None
+    letters: list[Letter] = []
+
+
+def started(
+    app: Swarm, input: Any, budget: Decimal | None, now: float, turns: dict[str, float], letters: list[Letter]
+) -> Birth:
+    codec = app._roles[SUPERVISOR].signature.start
+    assert codec is not None
+    try:
+        plain = admit(codec, input, app.limits)
+    except Misfit as misfit:
+        raise Refused(f"the input does not fit the supervisor of {app.name}: {misfit.describe('input')}") from None
+    machine = Machine(app, Loaded(controls=list(letters)), now, turns)
+    machine.scribe.event("run.started", now, data={"app": app.name, "version": app.version})
+    machine.draft.do(Created(app.version, plain))
+    machine.draft.arrived(SUPERVISOR)
+    machine.scribe.checkpoint(now, "input accepted")
+    machine.open(now)
+    machine.take_over(now, budget=budget)
+    identity = fingerprint(pack(canonical(plain, app.limits.nesting + 2)))
+    return Birth(machine, Origin(secrets.token_hex(16), identity, dict(app._roster()), app._reference), letters=letters)
+
+
+def arrivals(tx: Transaction, row: RunRow) -> tuple[Any, list[Letter]]:
+    """A run's input, and its outside mail with the step count at which each entered."""
+    summary = row.summary()
+    input, steps, letters = None, 0, []
+    for _, _, changes in history.changes(tx, row, 0, summary.checkpoint):
+        for change in changes:
+            if isinstance(change, Created):
+                input = change.input
+            elif isinstance(change, Stepped):
+                steps += 1
+            elif isinstance(change, Posted) and change.sender is None:
+                letters.append(Letter(change.to, change.body, steps))
+    for change in history.journaled(tx, row):
+        if isinstance(change, Posted) and change.sender is None:
+            letters.append(Letter(change.to, change.body, steps))
+    unread = control.after(tx, row.pk, summary.admitted)
+    return input, letters + [replace(letter, after=steps) for letter in unread if isinstance(letter, Letter)]
+
+
+def at_checkpoint(tx: Transaction, row: RunRow, at: int | None) -> Loaded:
+    """A checkpoint as the start of a fork, with what its open steps had already paid for."""
+    number = row.summary().checkpoint if at is None else at
+    snapshot, digest = history.snapshot(tx, row, number)
+    summary = Summary(version=snapshot.version, checkpoint=number, digest=digest, sources=row.summary().sources)
+    for assignment in snapshot.assignments.values():
+        summary.tasks_total += len(assignment.tasks)
+        summary.tasks_done += len(assignment.values) + len(assignment.errors)
+    holder = history.spans(tx, row, number)[-1][0]
+    uid = holder.origin().uid
+    found = _valid(history.open_records(tx, holder, snapshot, before=number), uid)
+    kept = [(step, one) for step, one in found if isinstance(one, Called | Decided | Begun | Seen | Conflicted)]
+    return Loaded(summary, snapshot, records=kept)
+
+
+def forked(
+    app: Swarm, parent: RunRow, loaded: Loaded, edits: Mapping[str, Any], now: float, turns: dict[str, float]
+) -> Birth:
+    summary = loaded.summary
+    at, digest = summary.checkpoint, summary.digest
+    rows = [(step, n, kind_of(record), at, seal(record)) for n, (step, record) in enumerate(loaded.records, 1)]
+    summary.records = len(rows)
+    machine = machine_for(app, loaded, now, f"{parent.id}@{at}", turns, edits)
+    machine.scribe.commit.records[:0] = rows
+    machine.scribe.event("run.forked", now, data={"snapshot": f"{parent.id}@{at}", "digest": digest.hex()})
+    origin = Origin(secrets.token_hex(16), parent.origin().input, dict(app._roster()), app._reference, "fork")
+    return Birth(machine, origin, parent.pk, at)
+
+
+def inheritance(tx: Transaction, row: RunRow) -> Inheritance | None:
+    """Any `call_once` of any ancestor; and for a recorded replay, all the calls and approvals in its parent's past."""
+    if row.parent is None:
+        return None
+    found: list[Called | Decided] = []
+    before = 2**62 if row.origin().recorded else 0
+    for ancestor in runs.lineage(tx, row)[1:]:
+        rows = history.records(tx, ancestor, ["once"])
+        rows += history.records(tx, ancestor, ["call", "decided", "revived"], before) if before else []
+        found += [one for _, one in _valid(rows, ancestor.origin().uid) if isinstance(one, Called | Decided)]
+        before = 0 if ancestor.forked_at is None else min(before, ancestor.forked_at)
+    own = history.records(tx, row, ["once", "call", "decided"]) if found else []
+    return Inheritance(found, {one.source for _, _, one in own if isinstance(one, Called | Decided) and one.source})
+
+
+def _valid(rows: list[tuple[int, int, Record]], uid: str) -> list[tuple[int, Record]]:
+    """Records with their source set, less the calls that `--fresh-calls` dropped."""
+    dropped = {step: number for step, number, record in rows if isinstance(record, Revived) and record.fresh}
+    return [
+        (step, replace(one, source=one.source or (uid, number)) if isinstance(one, Called | Decided) else one)
+        for step, number, one in rows
+        if not (isinstance(one, Called) and not one.once and number < dropped.get(step, 0))
+    ]

@@ -1,0 +1,44 @@
+"""Checks on what callers pass in. Each refuses before anything has changed."""
+
+import re
+import secrets
+from decimal import Decimal
+
+from swarm._driver.context import dollars
+from swarm._model.errors import Fail, Refused, is_count
+
+_RUN_ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,127}")
+_LONGEST_TEXT = 10_000
+
+
+def run_id(id: object) -> str:
+    if not isinstance(id, str) or not _RUN_ID.fullmatch(id) or ".." in id:
+        raise Refused(
+            f"{str(id)[:150]!r} cannot be a run's id; use up to 128 letters, digits, dots, dashes and underscores, "
+            "starting with a letter or digit"
+        )
+    return id
+
+
+def new_run_id(id: str | None, app: str) -> str:
+    stem = re.sub(r"[^A-Za-z0-9]+", "-", app).strip("-")[:40] or "run"
+    return f"{stem}-{secrets.token_hex(4)}" if id is None else run_id(id)
+
+
+def budget(usd: float | Decimal | None) -> Decimal | None:
+    try:
+        return None if usd is None else dollars(usd, "a budget")
+    except Fail as error:
+        raise Refused(str(error)) from None
+
+
+def texts(**values: object) -> None:
+    for name, value in values.items():
+        if value is not None and (not isinstance(value, str) or len(value) > _LONGEST_TEXT):
+            raise Refused(f"{name} must be text, of at most {_LONGEST_TEXT:,} characters")
+
+
+def counts(**values: object) -> None:
+    for name, value in values.items():
+        if value is not None and not (is_count(value, 0) and isinstance(value, int) and value < 2**62):
+            raise Refused(f"{name} must be a whole number, 0 or more; got {value!r}")

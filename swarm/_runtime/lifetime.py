@@ -1,0 +1,172 @@
+"""The life of a Runtime: opening its store when first needed, and closing with nothing left behind."""
+
+import asyncio
+import contextlib
+import functools
+import os
+from collections.abc import Callable, Coroutine, Iterator
+from pathlib import Path
+from types import TracebackType
+from typing import Any, Self, TypeVar
+
+import anyio
+
+from swarm._driver.host import Host
+from swarm._driver.threads import Threads
+from swarm._knowledge import Knowledge, open_knowledge
+from swarm._model.app import Swarm
+from swarm._model.errors import Refused, is_amount, is_count
+from swarm._model.limits import Limits
+from swarm._model.probe import Clock, Probe
+from swarm._runtime import checks
+from swarm._runtime.lookout import Lookout
+from swarm._runtime.owner import Owner
+from swarm._store import runs
+from swarm._store.commits import Committer
+from swarm._store.database import Transaction
+from swarm._store.opening import knowledge_of, open_database
+from swarm._store.runs import RunRow
+from swarm._store.traces import Traces
+
+T = TypeVar("T")
+
+
+class Lifetime:
+    def __init__(
+        self,
+        app: Swarm | None = None,
+        *,
+        home: str | os.PathLike[str] | None = ".swarm",
+        store: str | None = None,
+        adopt: bool = False,
+        resources: Any = None,
+        grace: float = 20.0,
+        max_runs: int | None = None,
+    ) -> None:
+        if app is not None and not isinstance(app, Swarm):
+            raise Refused(f"a Runtime takes a Swarm, or None; got {type(app).__name__}")
+        if adopt and app is None:
+            raise Refused("adopt=True needs an app whose runs to adopt")
+        if not is_amount(grace) or not (max_runs is None or is_count(max_runs, 1)):
+            raise Refused(f"grace takes seconds, and max_runs a count from 1; got {grace!r} and {max_runs!r}")
+        if app is not None:
+            app._check()
+        self._app = app
+        self._home = None if home is None else Path(home).expanduser()
+        self._store = store
+        self._adopt = adopt
+        self._resources = resources
+        self._grace = grace
+        self._max_runs = max_runs
+        self._clock = Clock()
+        self._probe: Probe | None = None
+        self._entered = self._closed = False
+        self._opening: asyncio.Task[tuple[Lookout, Owner]] | None = None
+        self._open: tuple[Lookout, Owner] | None = None
+        self._threads = Threads((app.limits if app else Limits()).threads)
+        self._lifespan = contextlib.AsyncExitStack()
+        self._turns: dict[str, float] = {}
+        self._waiters = 0
+
+    async def __aenter__(self) -> Self:
+        if self._entered:
+            raise Refused("a Runtime can be entered only once; make a new one")
+        self._entered = True
+        if self._home is not None and not self._home.is_absolute():  # a step may change the working directory
+            self._home = await self._threads.run(self._home.absolute)
+        try:
+            if self._app is not None and self._app._lifespan is not None and self._resources is None:
+                self._resources = await self._lifespan.enter_async_context(self._app._lifespan())
+            if self._adopt:
+                await self._parts()
+        except BaseException:
+            await self.__aexit__(None, None, None)
+            raise
+        return self
+
+    async def __aexit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        closing = asyncio.get_running_loop().create_task(self._close(), name="swarm closing")
+        cancelled: asyncio.CancelledError | None = None
+        try:
+            with anyio.CancelScope(shield=True):  # which does not stop asyncio's own Task.cancel()
+                while not closing.done():
+                    try:
+                        await asyncio.wait([closing])
+                    except asyncio.CancelledError as again:
+                        cancelled = again
+                        self._drain(now=True)
+        finally:
+            await self._lifespan.aclose()
+        if cancelled is not None:
+            raise cancelled
+        closing.result()
+
+    def _drain(self, *, now: bool = False) -> None:
+        """What a signal does: no new step starts, and waiters return once their runs have stopped."""
+        if self._open is not None:
+            lookout, owner = self._open
+            owner.drain(now=now)
+            lookout.wake_all()
+
+    async def _close(self) -> None:
+        if self._opening is not None:
+            await asyncio.wait([self._opening])
+        self._drain()
+        if self._open is not None:
+            lookout, owner = self._open
+            await owner.close()
+            self._closed = True
+            await lookout.close()
+            while self._waiters:  # each reads its run's last state
+                await asyncio.sleep(0.001)
+            await owner.host.database.close()
+        self._closed = True
+        await self._threads.close()
+
+    @contextlib.contextmanager
+    def _waiting(self) -> Iterator[None]:
+        self._waiters += 1
+        try:
+            yield
+        finally:
+            self._waiters -= 1
+
+    async def _parts(self, *, create: bool = False) -> tuple[Lookout, Owner]:
+        """The store is opened on first use, so that a request that is refused leaves no home behind."""
+        if not self._entered or self._closed:
+            raise Refused("this Runtime is not open; use it inside `async with Runtime(...) as runtime`")
+        if self._open is None:
+            if self._opening is None or self._opening.done():
+                opening = self._connect(create or self._app is not None)
+                self._opening = asyncio.get_running_loop().create_task(opening, name="swarm opening")
+            return await asyncio.shield(self._opening)
+        return self._open
+
+    async def _connect(self, create: bool) -> tuple[Lookout, Owner]:
+        database = await open_database(self._home, self._store, create=create)
+        committer, traces = Committer(database, self._probe), Traces(self._home)
+        knowledge = functools.cache(lambda: knowledge_of(database, self._home))
+        shared = (self._threads, knowledge, self._clock, self._probe, self._resources, self._turns)
+        host = Host(database, committer, traces, *shared)
+        owner = Owner(host, self._grace)
+        self._open = Lookout(owner, self._app if self._adopt else None, self._max_runs), owner
+        return self._open
+
+    async def _knowledge(self) -> Knowledge:
+        """Its methods block. On SQLite it needs no database, since topics and checkpoints have separate lives."""
+        if self._store is None and self._home is not None:
+            return open_knowledge(self._home)
+        return (await self._parts(create=True))[1].host.knowledge()
+
+    async def _read(self, job: Callable[[Transaction], T]) -> T:
+        return await (await self._parts())[1].host.database.read(job)
+
+    async def _on(self, id: str | None, job: Callable[[Transaction, RunRow], T]) -> T:
+        name = None if id is None else checks.run_id(id)
+        return await self._read(lambda tx: job(tx, runs.find(tx, name)))
+
+    async def _protected(self, work: Coroutine[Any, Any, T]) -> T:
+        assert self._open is not None
+        return await asyncio.shield(self._open[1].spawn(work))

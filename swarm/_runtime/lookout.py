@@ -1,0 +1,167 @@
+"""Watches the store for what other processes do: controls for our runs, runs to take, and news for those who wait."""
+
+import asyncio
+import contextlib
+import random
+import time
+
+from swarm._driver.driver import log
+from swarm._model.app import Swarm
+from swarm._model.errors import Conflict, Damaged, NotFound, StoreError, SwarmError
+from swarm._runtime.owner import Owner
+from swarm._store import runs
+from swarm._store.database import Transaction
+from swarm._store.runs import Mark, RunRow
+
+_POLL_SECONDS = 0.1
+_TAKING = 16  # runs being loaded at once; few, so that workers share a backlog
+_AFTER_STORE_ERROR, _AFTER_REFUSAL = 2.0, 60.0  # seconds before an unchanged run is tried again
+
+
+class Lookout:
+    def __init__(self, owner: Owner, adopts: Swarm | None, most: int | None) -> None:
+        self.carried: dict[Swarm, set[str]] = {}  # runs started or resumed here, by the app that drives them
+        self._owner = owner
+        self._adopts = adopts
+        self._most = most
+        self._taking: set[str] = set()
+        self._backlog = False
+        self._passed: dict[str, tuple[int, float]] = {}
+        self._watchers: dict[str, dict[asyncio.Future[None], tuple[int, Mark]]] = {}
+        self._alarm = asyncio.Event()
+        self._closed = False
+        owner.on_change, owner.on_stop = self._changed, self._stopped
+        owner.host.database.on_news = self._alarm.set
+        self._task = asyncio.get_running_loop().create_task(self._watch(), name="swarm lookout")
+
+    def carry(self, app: Swarm, id: str) -> None:
+        self.drop(id)
+        self.carried.setdefault(app, set()).add(id)
+        self._passed.pop(id, None)
+
+    def drop(self, id: str) -> None:
+        for ids in self.carried.values():
+            ids.discard(id)
+
+    def will_take(self, row: RunRow) -> bool:
+        adopts = self._adopts is not None and row.app == self._adopts.name and row.version <= self._adopts.version
+        return not self._owner.draining and (adopts or any(row.id in ids for ids in self.carried.values()))
+
+    def poke(self, id: str) -> None:
+        """This process has just written a control."""
+        if (driver := self._owner.drivers.get(id)) is not None:
+            driver.look()
+        else:
+            self._alarm.set()
+
+    async def change(self, row: RunRow) -> None:
+        """Wait until there may be more to see than `row` shows."""
+        if self._closed:
+            return
+        watchers = self._watchers.setdefault(row.id, {})
+        watchers[waiter := asyncio.get_running_loop().create_future()] = (row.pk, row.mark)
+        try:
+            await waiter
+        finally:
+            del watchers[waiter]
+            if not watchers:
+                self._watchers.pop(row.id, None)
+
+    def _changed(self, id: str) -> None:
+        for waiter in self._watchers.get(id, ()):
+            if not waiter.done():
+                waiter.set_result(None)
+
+    def _stopped(self, id: str, ended: bool) -> None:
+        if ended or id in self._owner.errors:
+            self.drop(id)
+        if id in self._owner.errors:
+            self._passed[id] = (-1, time.monotonic() + _AFTER_STORE_ERROR)
+        if self._backlog:
+            self._alarm.set()
+        self._changed(id)
+
+    def wake_all(self) -> None:
+        for id in list(self._watchers):
+            self._changed(id)
+
+    async def close(self) -> None:
+        self._closed = True
+        self._alarm.set()
+        await asyncio.wait([self._task])
+        self.wake_all()
+
+    async def _watch(self) -> None:
+        loop, complaint = asyncio.get_running_loop(), ""
+        while not self._closed:
+            self._alarm.clear()
+            try:
+                await self._look()
+                complaint = ""
+            except Exception as error:  # it must go on, or cancels and decisions would silently stop arriving
+                if complaint != (complaint := str(error)):
+                    log.error("cannot watch the store: %s", error, exc_info=not isinstance(error, SwarmError))
+            timer = loop.call_later(_POLL_SECONDS, self._alarm.set)
+            await self._alarm.wait()
+            timer.cancel()
+
+    async def _look(self) -> None:
+        owner, now = self._owner, self._owner.host.clock.now()
+        apps = [app for app, ids in self.carried.items() if ids and app is not self._adopts]
+        apps = [] if owner.draining else [*apps, self._adopts] if self._adopts else apps
+        watched = [(waiter, *seen) for watchers in self._watchers.values() for waiter, seen in watchers.items()]
+        driving = bool(owner.drivers)
+        await owner.release()
+        if not (apps or watched or driving):
+            return
+
+        def look(tx: Transaction) -> tuple[list[int], dict[int, Mark], list[list[tuple[int, str, int, int]]]]:
+            news = runs.with_news(tx, owner.me) if driving else []
+            marks = runs.marks(tx, list({pk for _, pk, _ in watched}))
+            return news, marks, [runs.with_work(tx, app.name, app.version, now) for app in apps]
+
+        news, marks, work = await owner.host.database.read(look)
+        for driver in owner.drivers.values() if news else ():
+            if driver.ledger.lease.pk in news:
+                driver.look()
+        for waiter, pk, mark in watched:
+            if marks.get(pk) != mark and not waiter.done():
+                waiter.set_result(None)
+        self._backlog = False
+        for app, found in zip(apps, work, strict=True):
+            self._take_some(app, found)
+
+    def _take_some(self, app: Swarm, found: list[tuple[int, str, int, int]]) -> None:
+        owner, carried = self._owner, self.carried.get(app, set())
+        due = [
+            (id, epoch)
+            for _, id, epoch, _ in found
+            if (app is self._adopts or id in carried) and id not in owner.drivers and id not in self._taking
+            if (passed := self._passed.get(id)) is None or passed[1] < time.monotonic() or passed[0] not in (-1, epoch)
+        ]
+        room = _TAKING - len(self._taking)
+        if self._most is not None:
+            room = min(room, self._most - len(owner.drivers) - len(self._taking))
+        self._backlog |= len(due) > room
+        oldest = due[: max(room, 0) * 8]  # a random few of these, so that workers seldom load the same run
+        for id, epoch in random.Random().sample(oldest, min(max(room, 0), len(oldest))) if oldest else ():
+            self._taking.add(id)
+            owner.spawn(self._take(app, id, epoch))
+
+    async def _take(self, app: Swarm, id: str, epoch: int) -> None:
+        owner = self._owner
+        self._passed.pop(id, None)
+        try:
+            with contextlib.suppress(Conflict, NotFound):  # another process was quicker
+                await owner.take(app, id, by_itself=True)
+        except Exception as error:
+            passing = isinstance(error, StoreError) and not isinstance(error, Damaged)
+            self._passed[id] = (epoch, time.monotonic() + (_AFTER_STORE_ERROR if passing else _AFTER_REFUSAL))
+            log.error("cannot take run %s over: %s", id, error, exc_info=not isinstance(error, SwarmError))
+            if not passing:
+                owner.errors[id] = error if isinstance(error, SwarmError) else SwarmError(f"run {id}: {error!r}")
+                self._changed(id)
+        finally:
+            self._taking.discard(id)
+            if self._backlog:
+                self._alarm.set()

@@ -1,0 +1,228 @@
+"""The runs that this process drives: creating one, taking one over, and letting go."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator, Callable, Coroutine
+from decimal import Decimal
+from typing import Any, TypeVar
+
+from msgspec.structs import replace
+
+from swarm._driver.driver import Driver, log
+from swarm._driver.host import Host
+from swarm._driver.inheritance import Inheritance
+from swarm._driver.ledger import Ledger
+from swarm._machine.commit import Loaded, Stop
+from swarm._machine.machine import Machine
+from swarm._machine.status import ENDED, FINAL
+from swarm._machine.upgrade import machine_for
+from swarm._model.app import Swarm
+from swarm._model.errors import Conflict, Refused, StoreError, SwarmError
+from swarm._runtime import births
+from swarm._runtime.births import Birth
+from swarm._store import control, history, runs
+from swarm._store.commits import Lease
+from swarm._store.database import Transaction
+from swarm._store.runs import Origin, RunRow
+
+T = TypeVar("T")
+
+_LAST_SECONDS = 2.0  # how long a closing runtime waits for steps that resist being cancelled
+
+
+class Owner:
+    def __init__(self, host: Host, grace: float) -> None:
+        self.host = host
+        self.drivers: dict[str, Driver] = {}
+        self.errors: dict[str, SwarmError] = {}  # why a run that it should be driving is not driven
+        self.draining = False
+        self.me = ""
+        self.on_change: Callable[[str], None] = lambda id: None
+        self.on_stop: Callable[[str, bool], None] = lambda id, ended: None
+        self._grace = grace
+        self._grace_timer: asyncio.TimerHandle | None = None
+        self._tasks: set[asyncio.Task[Any]] = set()
+        self._driving: set[asyncio.Task[None]] = set()
+        self._turns: dict[str, asyncio.Future[None]] = {}
+        self._unreleased: dict[int, int] = {}
+        self._cut_off: list[dict[str, str]] = []
+
+    def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        """In a task of our own: a caller that is cancelled must not leave a run half taken."""
+        task = asyncio.get_running_loop().create_task(work, name="swarm")
+        self._tasks.add(task)
+        task.add_done_callback(self._reap)
+        return task
+
+    def _reap(self, task: asyncio.Task[Any]) -> None:
+        self._tasks.discard(task)
+        if not task.cancelled():
+            task.exception()  # whoever asked may have gone
+
+    @contextlib.asynccontextmanager
+    async def _turn(self, id: str) -> AsyncIterator[None]:
+        while (earlier := self._turns.get(id)) is not None:
+            await asyncio.wait([earlier])
+        self._turns[id] = asyncio.get_running_loop().create_future()
+        try:
+            if not self.me:
+                await self.host.threads.run(self.host.traces.prepare)
+                self.me = await self.host.database.identity()
+            yield
+        finally:
+            self._turns.pop(id).set_result(None)
+
+    async def create(self, app: Swarm, id: str, birth: Birth, *, detach: bool) -> bool:
+        """Whether the id was free."""
+        machine, origin, lease = birth.machine, birth.origin, Lease(0, 0, 0)
+        now = self.host.clock.now()
+
+        def insert(tx: Transaction) -> bool:
+            pk = runs.create(tx, id, app.name, origin, self.me, now, birth.parent, birth.forked_at)
+            lease.pk = pk or 0
+            for letter in birth.letters if pk else ():
+                control.post(tx, lease.pk, letter)
+            return pk is not None
+
+        async with self._turn(id):
+            ledger = Ledger(self.host, id, machine, lease)
+            receipt = await ledger.commit(machine.flush(now, Stop("queued") if detach else None), insert)
+            if not receipt.replaced and not receipt.stopped:
+                inheritance = None
+                try:
+                    if birth.parent is not None:
+                        inheritance = await self.host.database.read(
+                            lambda tx: births.inheritance(tx, runs.find(tx, id))
+                        )
+                except BaseException:
+                    self._unreleased[lease.pk] = lease.epoch
+                    raise
+                self._drive(app, ledger, origin, inheritance)
+            return not receipt.replaced
+
+    async def take(
+        self,
+        app: Swarm | None,
+        id: str,
+        *,
+        budget: Decimal | None = None,
+        fresh_calls: bool = False,
+        by_itself: bool = False,
+    ) -> None:
+        """Drive a run that has no owner, unless it has ended. A cancelled one needs no app to be wound up.
+
+        `by_itself` is for when nobody asked: a failed run is left alone, and one that keeps killing its owner fails.
+        """
+        async with self._turn(id):
+            if id in self.drivers and (budget is not None or fresh_calls):
+                raise Conflict(f"run {id} is running; wait until it stops, then resume it with the new options")
+            while id not in self.drivers:
+                row, loaded, inheritance = await self.host.database.read(lambda tx: self._load(tx, app, id, by_itself))
+                if loaded is None:
+                    return
+                if self.host.probe is not None:
+                    self.host.probe.point("resume.loaded")
+                if await self._claim(app, row, loaded, inheritance, budget, fresh_calls, by_itself):
+                    return
+
+    def _load(
+        self, tx: Transaction, app: Swarm | None, id: str, by_itself: bool
+    ) -> tuple[RunRow, Loaded | None, Inheritance | None]:
+        row = runs.find(tx, id)
+        if app is not None and app.name != row.app:
+            raise Refused(f"run {id} belongs to the app {row.app!r}, not {app.name!r}; resume it with its own app")
+        if row.status in (ENDED if by_itself else FINAL):
+            return row, None, None
+        runs.refuse_if_owned(row, self.me)
+        if app is None and row.sealed_cancel is None:
+            raise Refused(f"run {id} needs its app to go on; use Runtime(app), or `swarm resume {id} --app APP`")
+        return row, history.load(tx, row), births.inheritance(tx, row)
+
+    async def _claim(
+        self,
+        app: Swarm | None,
+        row: RunRow,
+        loaded: Loaded,
+        inheritance: Inheritance | None,
+        budget: Decimal | None,
+        fresh_calls: bool,
+        by_itself: bool,
+    ) -> bool:
+        now, origin = self.host.clock.now(), row.origin()
+        resumed = {"snapshot": f"{row.id}@{loaded.summary.checkpoint}", "digest": loaded.summary.digest.hex()}
+        strikes = row.strikes + (row.stored_status == "running") if by_itself else 0
+        if app is None or loaded.cancel is not None:
+            app, machine = Swarm(row.app), Machine(None, loaded, now)
+        else:
+            machine = machine_for(app, loaded, now, row.id, self.host.turns)
+            origin = replace(origin, roster=dict(app._roster()), reference=app._reference or origin.reference)
+            if strikes >= app.limits.takeovers:
+                machine.fault = (
+                    f"its owner died {strikes} times in a row with no step finished, so a step may be killing the "
+                    f"process; mend it, then `swarm resume {row.id}`. Or: {app.limits.remedy('takeovers')}"
+                )
+        machine.scribe.event("run.resumed", now, data=resumed)
+        machine.take_over(now, budget=budget, fresh_calls=fresh_calls)
+        ledger = Ledger(self.host, row.id, machine, Lease(row.pk, row.epoch + 1, row.commits))
+        receipt = await ledger.commit(machine.flush(now), lambda tx: runs.claim(tx, row, self.me, origin, strikes))
+        if not receipt.replaced:
+            self._drive(app, ledger, origin, inheritance)
+        return not receipt.replaced
+
+    def _drive(self, app: Swarm, ledger: Ledger, origin: Origin, inheritance: Inheritance | None) -> None:
+        id = ledger.id
+        driver = self.drivers[id] = Driver(app, ledger, origin, inheritance)
+        driver.on_commit = lambda: self.on_change(id)
+        self.errors.pop(id, None)
+        if self.draining:
+            driver.drain(now=False)
+
+        def stopped(error: Exception | None) -> None:
+            del self.drivers[id]
+            self._cut_off += driver.calls_in_flight() if self.draining else []
+            if error is not None and not isinstance(error, Conflict):
+                self._unreleased[ledger.lease.pk] = ledger.lease.epoch
+                kind = type(error) if isinstance(error, StoreError) else SwarmError
+                self.errors[id] = kind(
+                    f"run {id} has stopped: {error}. What it had committed is safe: swarm resume {id}"
+                )
+                self.errors[id].__cause__ = None if isinstance(error, SwarmError) else error
+                log.error("%s", self.errors[id], exc_info=self.errors[id].__cause__)
+                self.spawn(self.release())
+            machine = ledger.machine
+            self.on_stop(id, bool(machine.cancel or machine.snapshot.finished or machine.summary.failed))
+
+        task = asyncio.get_running_loop().create_task(driver.run(stopped), name=f"swarm run {id}")
+        self._driving.add(task)
+        task.add_done_callback(self._driving.discard)
+        self.on_change(id)
+
+    async def release(self) -> None:
+        """Give up the runs whose drivers broke. While the store cannot be written, they go on looking owned."""
+        if leases := dict(self._unreleased):
+            with contextlib.suppress(SwarmError):
+                await self.host.database.write(
+                    lambda tx: [runs.release(tx, pk, epoch, Stop("interrupted")) for pk, epoch in leases.items()]
+                )
+                self._unreleased = {pk: epoch for pk, epoch in self._unreleased.items() if leases.get(pk) != epoch}
+
+    def drain(self, *, now: bool = False) -> None:
+        """Start no new step. Running ones are abandoned after the grace time, or `now`."""
+        self.draining = True
+        for driver in self.drivers.values():
+            driver.drain(now=now)
+        if self._grace_timer is None:
+            self._grace_timer = asyncio.get_running_loop().call_later(self._grace, lambda: self.drain(now=True))
+
+    async def close(self) -> None:
+        self.drain()
+        while self._tasks or self.drivers:
+            await asyncio.wait([*self._tasks, *self._driving], timeout=0.05, return_when=asyncio.FIRST_COMPLETED)
+        assert self._grace_timer is not None
+        self._grace_timer.cancel()
+        if self._driving:
+            await asyncio.wait(self._driving, timeout=_LAST_SECONDS)
+        await self.host.committer.join()
+        await self.release()
+        for call in self._cut_off:
+            log.warning("closing cut off %s's call of %s; a plain function runs on in its thread", *call.values())

@@ -1,0 +1,97 @@
+"""A handle on one run, whoever drives it."""
+
+from __future__ import annotations
+
+from collections.abc import AsyncGenerator
+from typing import TYPE_CHECKING, Any, TypeVar, overload
+
+from swarm._machine.status import ENDED
+from swarm._model.annotations import codec_for
+from swarm._model.codecs import Misfit
+from swarm._model.errors import Refused, RunCancelled, RunFailed, SwarmError
+from swarm._model.views import Event, RunState
+from swarm._runtime import checks, states
+from swarm._store import history, runs
+from swarm._store.database import Transaction
+from swarm._store.runs import RunRow
+
+if TYPE_CHECKING:
+    from swarm._runtime.runtime import Runtime
+
+T = TypeVar("T")
+
+
+class Run:
+    """Cancelling an await of any of its methods does nothing to the run."""
+
+    def __init__(self, runtime: Runtime, id: str) -> None:
+        self.id = id
+        self._runtime = runtime
+
+    def __repr__(self) -> str:
+        return f"<Run {self.id}>"
+
+    async def wait(self) -> RunState:
+        """Until it ends, or waits with all mail so far handled, or is interrupted with nobody to take it over."""
+        return await self._until(ended=False)
+
+    @overload
+    async def result(self) -> Any: ...
+    @overload
+    async def result(self, *, type: type[T]) -> T: ...
+    async def result(self, *, type: Any = Any) -> Any:
+        """Until it ends. The result is plain data, or else of the `type` given."""
+        state = await self._until(ended=True)
+        if state.status == "failed":
+            raise RunFailed(f"run {self.id} failed: {state.error}\n{state.traceback or ''}".rstrip())
+        if state.status == "cancelled":
+            assert state.cancel is not None
+            who, why = state.cancel.by, state.cancel.reason
+            raise RunCancelled(f"run {self.id} was cancelled{f' by {who}' if who else ''}{f': {why}' if why else ''}")
+        if state.status != "completed":
+            raise SwarmError(f"run {self.id} is {state.status}, and this Runtime is closing; resume it in another")
+        try:
+            return state.result if type is Any else codec_for(type).load(state.result)
+        except Misfit as misfit:
+            raise Refused(f"run {self.id} completed, but {misfit.describe('result')}") from None
+
+    async def events(self, *, after: int = 0, follow: bool = True) -> AsyncGenerator[Event, None]:
+        """The run's events with ids above `after`, in order: until it ends, or without `follow` until now."""
+        checks.counts(after=after)
+        lookout, owner = await self._runtime._parts()
+
+        def read(tx: Transaction) -> tuple[RunRow, list[Event]]:
+            row = runs.find(tx, self.id)
+            return row, history.events(tx, row.pk, after)
+
+        while not self._runtime._closed:
+            row, events = await owner.host.database.read(read)
+            for event in events:
+                after = event.id
+                yield event
+            if not events:
+                if row.status in ENDED or not follow:
+                    return
+                await lookout.change(row)
+
+    async def _until(self, *, ended: bool) -> RunState:
+        lookout, owner = await self._runtime._parts()
+
+        def read(tx: Transaction) -> tuple[RunRow, RunState]:
+            row = runs.find(tx, self.id)
+            return row, states.state_of(tx, row, owner.host.clock.now())
+
+        with self._runtime._waiting():
+            while True:
+                if (driver := owner.drivers.get(self.id)) is not None:
+                    await driver.until_stopped()
+                if (error := owner.errors.get(self.id)) is not None:
+                    raise error
+                row, state = await owner.host.database.read(read)
+                at_rest = row.status == "waiting" or (row.status == "interrupted" and not lookout.will_take(row))
+                if row.status in ENDED or (at_rest and not ended):
+                    return state
+                if self.id not in owner.drivers and self.id not in owner.errors:
+                    if owner.draining:
+                        return state
+                    await lookout.change(row)

@@ -1,0 +1,150 @@
+"""A run's rows as a `RunState`."""
+
+import typing
+from decimal import Decimal
+
+from msgspec.structs import asdict, replace
+
+from swarm._machine.content import content_of
+from swarm._machine.controls import Ask
+from swarm._machine.status import ENDED
+from swarm._model.errors import Refused
+from swarm._model.views import (
+    Activity,
+    ApprovalRecord,
+    CancelRecord,
+    Checkpoint,
+    Doubt,
+    Parent,
+    RunState,
+    Status,
+    Usage,
+    moment,
+)
+from swarm._store import control, history, runs
+from swarm._store.database import Transaction
+from swarm._store.runs import RunRow
+
+
+def state_of(tx: Transaction, row: RunRow, now: float) -> RunState:
+    summary, origin, cancel, stop = row.summary(), row.origin(), row.cancel(), row.stop()
+    asks = control.asks(tx, row.pk) if summary.approvals or summary.doubts else []
+    by_role: dict[str, Decimal] = {}
+    for line in summary.spends:
+        by_role[line.role] = by_role.get(line.role, 0) + line.usd
+    running = row.status == "running"
+    activity: list[typing.Any] = [
+        (agent, "queued" if state == "running" and not running else state, *rest)
+        for agent, state, *rest in summary.activity
+    ]
+    return RunState(
+        id=row.id,
+        app=row.app,
+        version=summary.version,
+        status=row.status,
+        reason=stop and stop.reason,
+        result=stop and stop.result,
+        error=stop and stop.error,
+        checkpoint=summary.checkpoint,
+        steps=summary.steps,
+        spent_usd=float(summary.spent),
+        parent=None if origin.parent is None else Parent(origin.parent, row.forked_at or 0),
+        cancel_requested=cancel is not None,
+        cancel=cancel and CancelRecord(cancel.by, moment(cancel.at), cancel.reason),
+        approvals=[_approval(ask, now, row.status) for ask in asks if not ask.doubt],
+        doubts=[_doubt(ask) for ask in asks if ask.doubt and ask.status == "pending"],
+        kind=origin.kind,
+        digest=summary.digest.hex(),
+        created_at=moment(row.created),
+        updated_at=moment(row.updated),
+        traceback=stop and stop.traceback,
+        budget_usd=None if summary.budget is None else float(summary.budget),
+        spent_by_role={role: float(usd) for role, usd in by_role.items()},
+        usage=[
+            Usage(line.role, line.model, float(line.usd), line.input_tokens, line.output_tokens, line.priced)
+            for line in summary.spends
+            if line.model is not None
+        ],
+        reused_calls=summary.reused,
+        saved_usd=float(summary.saved),
+        busy=summary.busy if running else 0,
+        activity=[Activity(*step) for step in activity],
+        tasks_done=summary.tasks_done,
+        tasks_total=summary.tasks_total,
+        mail=summary.mail,
+        timers=summary.timers,
+        set_aside=summary.set_aside,
+        cut_off=stop.cut_off if stop else [],
+        sources=summary.sources,
+    )
+
+
+def is_overdue(ask: Ask, now: float) -> bool:
+    return ask.status == "pending" and ask.expires_at is not None and ask.expires_at <= now
+
+
+def _approval(ask: Ask, now: float, status: Status) -> ApprovalRecord:
+    shown: typing.Any = "expired" if is_overdue(ask, now) and status not in ENDED else ask.status
+    return ApprovalRecord(
+        id=ask.id,
+        agent=ask.agent,
+        title=ask.title,
+        payload=ask.payload if ask.decided_at is None else ask.answer,
+        status=shown,
+        by=ask.by,
+        note=ask.note,
+        opened_at=moment(ask.opened_at),
+        expires_at=None if ask.expires_at is None else moment(ask.expires_at),
+        decided_at=None if ask.decided_at is None else moment(ask.decided_at),
+    )
+
+
+def _doubt(ask: Ask) -> Doubt:
+    args, kwargs = ask.payload
+    return Doubt(
+        id=ask.id, agent=ask.agent, call=ask.title, args=args, kwargs=kwargs, idempotency_key=ask.key, why=ask.why
+    )
+
+
+def full_state_of(tx: Transaction, row: RunRow, now: float, at: int | None) -> RunState:
+    state = state_of(tx, row, now)
+    snapshot, digest = history.snapshot(tx, row, state.checkpoint if at is None else at)
+    if at is not None:
+        [(_, _, caption)] = history.captions(tx, row, at, at)
+        then = {"version": snapshot.version, "steps": snapshot.steps, "spent_usd": float(caption.spent)}
+        state = replace(state, checkpoint=at, digest=digest.hex(), **then)
+    return replace(state, **asdict(content_of(snapshot)))
+
+
+def listing(tx: Transaction, now: float, status: str | None, before: str | None, limit: int | None) -> list[RunState]:
+    if status is not None and status not in typing.get_args(Status):
+        raise Refused(f"there is no status {status!r}; choose from {', '.join(typing.get_args(Status))}")
+    stored = ("interrupted", "running") if status == "interrupted" else (status, status)
+    clause = "WHERE id IS NOT NULL AND pk < ? " + ("AND status IN (?, ?) " if status else "")
+    edge = 2**62 if before is None else runs.find(tx, before).pk
+    found: list[RunState] = []
+    while limit is None or len(found) < limit:
+        page = 500 if limit is None else min(limit - len(found), 500)
+        if not (rows := runs.select(tx, f"{clause}ORDER BY pk DESC LIMIT {page}", edge, *(stored if status else ()))):
+            break
+        found += [state_of(tx, row, now) for row in rows if status in (None, row.status)]
+        edge = rows[-1].pk
+    return found
+
+
+def history_of(tx: Transaction, row: RunRow, first: int, limit: int | None) -> list[Checkpoint]:
+    head = row.summary().checkpoint
+    last = head if limit is None else min(head, first + limit - 1)
+    return [
+        Checkpoint(
+            checkpoint=number,
+            at=moment(caption.at),
+            digest=digest.hex(),
+            snapshot=f"{row.id}@{number}",
+            steps=caption.steps,
+            spent_usd=float(caption.spent),
+            ran=caption.ran,
+            note=caption.note,
+        )
+        for number, digest, caption in history.captions(tx, row, first, last)
+    ]

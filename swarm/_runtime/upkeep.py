@@ -1,0 +1,7 @@
+"""Looking after stored runs."""
+
+from swarm._runtime.lifetime import Lifetime
+
+
+class Upkeep(Lifetime):
+    pass

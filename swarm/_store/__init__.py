@@ -1,0 +1,1 @@
+"""Stores: one set of SQL, run by SQLite or PostgreSQL."""

@@ -1,0 +1,173 @@
+"""Storing what the machine asks for. The commits of all the runs of a process share transactions."""
+
+import asyncio
+import zlib
+from collections.abc import Callable
+
+from msgspec import Struct
+
+from swarm._machine.commit import Commit
+from swarm._machine.controls import Control, Letter
+from swarm._machine.status import FINAL
+from swarm._model.errors import StoreError
+from swarm._model.plain import pack, seal
+from swarm._model.probe import Probe
+from swarm._model.views import Event
+from swarm._store import control, runs
+from swarm._store.database import Database, Transaction
+
+_LIVE_SECONDS = 60  # how long live data stays for listeners in other processes
+
+
+class Lease(Struct):
+    """The right to commit to one run."""
+
+    pk: int
+    epoch: int
+    commits: int
+
+
+class Receipt(Struct):
+    controls: list[Control]  # that the machine had not seen
+    stopped: bool
+    replaced: bool = False  # another owner has the run, and nothing was stored
+
+
+def write(tx: Transaction, lease: Lease, commit: Commit, version: int) -> Receipt:
+    pk = lease.pk
+    rows = tx.all(
+        "UPDATE runs SET commits = commits + 1, known = controls, summary = ?, updated = ?, version = ?, "
+        "strikes = strikes * ? WHERE pk = ? AND epoch = ? AND commits = ? RETURNING controls",
+        *(commit.summary, commit.at, version, int(not commit.progressed), pk, lease.epoch, lease.commits),
+    )
+    if not rows:
+        return _unapplied(tx, lease, commit)
+    _insert(tx, pk, commit)
+    for id in commit.expired:
+        control.expire(tx, pk, id)
+    news = control.after(tx, pk, commit.known) if rows[0][0] > commit.known or commit.expired else []
+    stop = commit.stop
+    # The first to commit wins: a run does not stop past a cancel, nor wait past anything that may be work for it.
+    if stop is None or any(stop.status == "waiting" or not isinstance(new, Letter) for new in news):
+        return Receipt(news, stopped=False)
+    if stop.status in FINAL:
+        tx.all("UPDATE asks SET status = 'withdrawn' WHERE run = ? AND status = 'pending'", pk)
+    runs.release(tx, pk, lease.epoch, stop)
+    event = Event(commit.stop_event, f"run.{stop.status}", commit.at, data=stop.reason and {"reason": stop.reason})
+    tx.all("INSERT INTO events VALUES (?, ?, ?)", pk, event.id, _squeezed(pack([event])))
+    return Receipt(news, stopped=True)
+
+
+def _unapplied(tx: Transaction, lease: Lease, commit: Commit) -> Receipt:
+    """Either the owner was replaced, or this very commit went through before, and only its answer was lost."""
+    sql = "SELECT status FROM runs WHERE pk = ? AND epoch = ? AND commits = ?"
+    if rows := tx.all(sql, lease.pk, lease.epoch, lease.commits + 1):
+        return Receipt(control.after(tx, lease.pk, commit.known), stopped=rows[0][0] != "running")
+    return Receipt([], stopped=False, replaced=True)
+
+
+def _insert(tx: Transaction, pk: int, commit: Commit) -> None:
+    for new in commit.checkpoints:
+        tx.all(
+            "INSERT INTO checkpoints VALUES (?, ?, ?, ?, ?)", pk, new.number, new.digest, seal(new.caption), new.changes
+        )
+    if commit.base is not None:
+        tx.all("DELETE FROM bases WHERE run = ?", pk)
+        tx.all("INSERT INTO bases VALUES (?, ?, ?)", pk, commit.checkpoints[-1].number, commit.base)
+    if commit.clear_journal:
+        tx.all("DELETE FROM journal WHERE run = ?", pk)
+    if commit.journal is not None:
+        tx.all("INSERT INTO journal VALUES (?, ?, ?)", pk, *commit.journal)
+    if commit.records:
+        tx.many("INSERT INTO records VALUES (?, ?, ?, ?, ?, ?)", [(pk, *record) for record in commit.records])
+    if commit.unpinned:
+        tx.many(
+            "DELETE FROM records WHERE run = ? AND step = ? AND kind = 'seen'", [(pk, id) for id in commit.unpinned]
+        )
+    if commit.asks:
+        tx.many("INSERT INTO asks VALUES (?, ?, 'pending', ?)", [(pk, ask.id, seal(ask)) for ask in commit.asks])
+    for id in commit.withdrawn:
+        tx.all("UPDATE asks SET status = 'withdrawn' WHERE run = ? AND id = ? AND status = 'pending'", pk, id)
+    if commit.events:
+        tx.all("INSERT INTO events VALUES (?, ?, ?)", pk, commit.events[-1].id, _squeezed(pack(commit.events)))
+    if commit.live:
+        tx.all("DELETE FROM live WHERE at < ?", commit.at - _LIVE_SECONDS)
+        tx.all("INSERT INTO live VALUES (?, ?, ?, ?)", pk, commit.live[-1].id, commit.at, _squeezed(pack(commit.live)))
+
+
+def _squeezed(events: bytes) -> bytes:
+    """Events repeat themselves, and zlib carries a checksum. A small window spares it most of its set-up."""
+    squeezer = zlib.compressobj(1 if len(events) > 200 else 0, wbits=10, memLevel=3)
+    return squeezer.compress(events) + squeezer.flush()
+
+
+class _Pending(Struct):
+    job: Callable[[Transaction], Receipt]
+    commit: Commit
+    then: Callable[[Receipt], None]
+    done: asyncio.Future[Receipt]
+
+
+class Committer:
+    """Commits in a task of its own, so that no cancellation from outside can come between a commit and its answer."""
+
+    def __init__(self, database: Database, probe: Probe | None) -> None:
+        self._database = database
+        self._probe = probe
+        self._pending: list[_Pending] = []
+        self._task: asyncio.Task[None] | None = None
+
+    def submit(
+        self, job: Callable[[Transaction], Receipt], commit: Commit, then: Callable[[Receipt], None]
+    ) -> asyncio.Future[Receipt]:
+        """`job` stores `commit`. `then` runs on the store's thread, once it is durable."""
+        loop = asyncio.get_running_loop()
+        self._pending.append(_Pending(job, commit, then, loop.create_future()))
+        if self._task is None:
+            self._task = loop.create_task(self._drain(), name="swarm commits")
+        return self._pending[-1].done
+
+    async def join(self) -> None:
+        if self._task is not None:
+            await asyncio.wait([self._task])
+
+    async def _drain(self) -> None:
+        try:
+            while self._pending:
+                group, self._pending = self._pending, []
+                await self._commit(group)
+        finally:
+            self._task = None
+
+    async def _commit(self, group: list[_Pending]) -> None:
+        probe = self._probe
+        kind = "checkpoint" if probe and any(pending.commit.checkpoints for pending in group) else "journal"
+
+        def store(tx: Transaction) -> list[Receipt]:
+            if probe:
+                probe.point(f"commit.{kind}.before")
+            receipts = [pending.job(tx) for pending in group]
+            if probe:
+                probe.point(f"commit.{kind}.inside")
+            return receipts
+
+        def stored(receipts: list[Receipt]) -> None:
+            if probe:
+                probe.point(f"commit.{kind}.after")
+            for pending, receipt in zip(group, receipts, strict=True):
+                pending.then(receipt)
+
+        try:
+            receipts = await self._database.write(store, stored)
+        except Exception as error:
+            if len(group) > 1 and not isinstance(error, StoreError):  # one run's refusal is not its neighbours'
+                for pending in group:
+                    await self._commit([pending])
+                return
+            for pending in group:
+                if not pending.done.done():
+                    pending.done.set_exception(error)
+            return
+        for pending, receipt in zip(group, receipts, strict=True):
+            if not pending.done.done():
+                pending.done.set_result(receipt)

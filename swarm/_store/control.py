@@ -1,0 +1,93 @@
+"""Cancels, decisions and outside mail: rows that any process can write, and that no checkpoint overwrites."""
+
+from msgspec.structs import replace
+
+from swarm._machine.controls import ASK, CONTROL, Answer, Ask, Cancel, Control, Letter
+from swarm._machine.status import ENDED
+from swarm._model.errors import Conflict
+from swarm._model.plain import pack, same, seal
+from swarm._store.database import Transaction
+from swarm._store.runs import RunRow
+
+
+def post(tx: Transaction, pk: int, control: Control, key: bytes | None = None) -> None:
+    [(number,)] = tx.all("UPDATE runs SET controls = controls + 1 WHERE pk = ? RETURNING controls", pk)
+    tx.all("INSERT INTO controls VALUES (?, ?, ?, ?)", pk, number, key, seal(control))
+
+
+def after(tx: Transaction, pk: int, number: int) -> list[Control]:
+    rows = tx.all("SELECT data FROM controls WHERE run = ? AND number > ? ORDER BY number", pk, number)
+    return [CONTROL.unseal(data) for (data,) in rows]
+
+
+def submit(tx: Transaction, row: RunRow, control: Control, key: bytes | None = None) -> None:
+    """Post a control from outside, to a row that this transaction has locked."""
+    post(tx, row.pk, control, key)
+    if row.stored_status != "running" or not row.owned:
+        strikes = row.strikes + (row.stored_status == "running")
+        tx.all(
+            "UPDATE runs SET status = 'queued', owner = NULL, epoch = epoch + 1, strikes = ?, wake_at = NULL, "
+            "stop = NULL WHERE pk = ?",
+            *(strikes, row.pk),
+        )
+    tx.notify()
+
+
+def refuse_if_ended(row: RunRow, what: str) -> None:
+    if row.status in ENDED or row.sealed_cancel is not None:
+        how = {"completed": "has completed", "failed": "has failed"}.get(row.status, "is cancelled")
+        remedy = f"resume it first: swarm resume {row.id}" if row.status == "failed" else "fork it to go on from there"
+        raise Conflict(f"run {row.id} {how}, so it takes no {what}; {remedy}")
+
+
+def cancel(tx: Transaction, row: RunRow, wish: Cancel) -> bool:
+    """Whether this changed anything. The first cancel is the one shown; a later one can only make it immediate."""
+    first = row.cancel()
+    if first is None:
+        refuse_if_ended(row, "cancel")
+    elif first.now or not wish.now or row.status in ENDED:
+        return False
+    wish = wish if first is None else replace(first, now=True)
+    tx.all("UPDATE runs SET cancel = ? WHERE pk = ?", seal(wish), row.pk)
+    submit(tx, row, wish)
+    return True
+
+
+def send(tx: Transaction, row: RunRow, letter: Letter, key: str | None) -> bool:
+    """Whether it was new. A repeat of a keyed request succeeds even if the first one has since ended the run."""
+    stored = None if key is None else pack(key)
+    if stored and (rows := tx.all("SELECT data FROM controls WHERE run = ? AND key = ?", row.pk, stored)):
+        first = CONTROL.unseal(rows[0][0])
+        if not isinstance(first, Letter) or first.to != letter.to or not same(_bare(first), _bare(letter)):
+            raise Conflict(f"the key {key!r} was used for another message to run {row.id}; use a new key")
+        return False
+    refuse_if_ended(row, "mail")
+    submit(tx, row, letter, stored)
+    return True
+
+
+def _bare(letter: Letter) -> object:
+    body = letter.body
+    return sorted(item for item in body.items() if item[0] != "$type") if type(body) is dict and _texts(body) else body
+
+
+def _texts(keys: dict[object, object]) -> bool:
+    return all(type(key) is str for key in keys)
+
+
+def asks(tx: Transaction, pk: int, id: str | None = None) -> list[Ask]:
+    """In the order in which they were opened."""
+    only = ("", ()) if id is None else ("AND id = ?", (id,))
+    rows = tx.all(f"SELECT status, data FROM asks WHERE run = ? {only[0]}", pk, *only[1])
+    return sorted((replace(ASK.unseal(data), status=status) for status, data in rows), key=lambda ask: int(ask.id[1:]))
+
+
+def close(tx: Transaction, pk: int, ask: Ask) -> Answer:
+    tx.all("UPDATE asks SET status = ?, data = ? WHERE run = ? AND id = ?", ask.status, seal(ask), pk, ask.id)
+    return Answer(ask)
+
+
+def expire(tx: Transaction, pk: int, id: str) -> None:
+    for ask in asks(tx, pk, id):
+        if ask.status == "pending":
+            post(tx, pk, close(tx, pk, replace(ask, status="expired", answer=ask.payload, decided_at=ask.expires_at)))

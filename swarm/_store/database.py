@@ -1,0 +1,45 @@
+"""What the SQL in this package needs of a database."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, Protocol, TypeVar
+
+T = TypeVar("T")
+Row = tuple[Any, ...]
+
+
+class Transaction(Protocol):
+    """Statements use `?` for their parameters, and only SQL that both databases share."""
+
+    for_update: str  # ends a SELECT whose rows are about to be changed
+    skip_locked: str  # likewise, passing over the rows that another transaction holds
+
+    def all(self, sql: str, *parameters: Any) -> list[Row]: ...
+
+    def many(self, sql: str, rows: Sequence[Row]) -> None: ...
+
+    def alive(self, owners: Iterable[str]) -> set[str]:
+        """Those of the owners that still live."""
+
+    def notify(self) -> None:
+        """Other processes have something new to see, once this commits."""
+
+
+class Database(Protocol):
+    """Each job is a plain function, run whole on a worker thread: one hop for a transaction.
+
+    Cancelling the await does not stop the job. A job may be run again if its transaction could not commit.
+    """
+
+    name: str  # for messages; it holds no password
+    on_news: Callable[[], None]  # called on the event loop when another process may have used `notify`
+
+    async def read(self, job: Callable[[Transaction], T]) -> T:
+        """On one consistent view. It holds up no writer."""
+
+    async def write(self, job: Callable[[Transaction], T], then: Callable[[T], None] | None = None) -> T:
+        """Durable when it returns. `then` runs on the same thread, straight after the commit."""
+
+    async def identity(self) -> str:
+        """The name under which this process owns runs. It is alive from the first call until `close`, or death."""
+
+    async def close(self) -> None: ...

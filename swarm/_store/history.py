@@ -1,0 +1,150 @@
+"""Reading a run back. Resume, fork, replay and `inspect --at` all load a checkpoint, and all do it here."""
+
+import zlib
+from collections import Counter
+from collections.abc import Iterator
+
+from swarm._machine.commit import CAPTION, EVENTS, JOURNAL, OUTCOME, Caption, Loaded
+from swarm._machine.outcome import Outcome
+from swarm._machine.records import RECORD, Record
+from swarm._machine.snapshot import CHANGES, IMAGE, Change, Snapshot, Stepped, chain
+from swarm._model.errors import Damaged, NotFound
+from swarm._model.plain import pack
+from swarm._model.views import Event
+from swarm._store import control, runs
+from swarm._store.database import Row, Transaction
+from swarm._store.runs import RunRow
+
+_PAGE = 500
+
+
+def spans(tx: Transaction, row: RunRow, upto: int) -> list[tuple[RunRow, int, int]]:
+    """Whose rows hold the checkpoints 0 to `upto`, oldest first: a fork shares those of its ancestors."""
+    found = []
+    for run in runs.lineage(tx, row):
+        first = 0 if run.forked_at is None else run.forked_at + 1
+        if first <= upto:
+            found.append((run, first, upto))
+            upto = first - 1
+    return found[::-1]
+
+
+def _rows(tx: Transaction, row: RunRow, columns: str, first: int, last: int) -> Iterator[Row]:
+    for run, low, high in spans(tx, row, last):
+        sql = f"SELECT number, {columns} FROM checkpoints WHERE run = ? AND number BETWEEN ? AND ? ORDER BY number"
+        for start in range(max(low, first), high + 1, _PAGE):
+            yield from tx.all(sql, run.pk, start, min(start + _PAGE - 1, high))
+
+
+def changes(tx: Transaction, row: RunRow, first: int, last: int) -> Iterator[tuple[int, bytes, list[Change]]]:
+    """The number, digest and changes of each checkpoint in a range, checked against the chain of digests."""
+    previous = b""
+    expected = max(first - 1, 0)
+    for number, digest, data in _rows(tx, row, "digest, changes", expected, last):
+        if number != expected:
+            break
+        if number >= first:
+            if not isinstance(data, bytes) or chain(previous, data) != digest:
+                break
+            yield number, digest, CHANGES.unpack(data)
+        previous, expected = digest, expected + 1
+    head = row.summary()
+    if expected > last and last == head.checkpoint and previous != head.digest:
+        expected = last
+    if expected <= last:
+        remedy = f"the last good checkpoint is {row.id}@{expected - 1}: go on from it with `swarm fork {row.id} --at "
+        remedy = f"{remedy}{expected - 1}`, or restore a backup" if expected else "restore a backup"
+        raise Damaged(f"checkpoint {row.id}@{expected} is damaged or missing; {remedy}")
+
+
+def snapshot(tx: Transaction, row: RunRow, number: int) -> tuple[Snapshot, bytes]:
+    """The state at a checkpoint, and its digest."""
+    if not 0 <= number <= (head := row.summary().checkpoint):
+        raise NotFound(f"run {row.id} has no checkpoint {number}, only 0 to {head}; see `swarm history {row.id}`")
+    state, based, digest = Snapshot(), -1, b""
+    for run, _, last in spans(tx, row, number)[::-1]:
+        if rows := tx.all("SELECT number, data FROM bases WHERE run = ? AND number <= ?", run.pk, last):
+            try:
+                state, based = Snapshot(IMAGE.unseal(rows[0][1])), rows[0][0]
+                break
+            except Damaged:  # a base only saves time: the history gives the very same state
+                continue
+    for at, digest, changed in changes(tx, row, max(based, 0), number):  # noqa: B007
+        if at > based:
+            for change in changed:
+                change.apply(state)
+    return state, digest
+
+
+def load(tx: Transaction, row: RunRow) -> Loaded:
+    """All that an owner needs: the last checkpoint, the journal since, and the records of the open steps."""
+    summary = row.summary()
+    state, _ = snapshot(tx, row, summary.checkpoint)
+    loaded = Loaded(summary, state, controls=control.after(tx, row.pk, summary.admitted), cancel=row.cancel())
+    outcomes: dict[int, Outcome] = {}
+    ran: Counter[str] = Counter()
+    entries = tx.all("SELECT data FROM journal WHERE run = ? ORDER BY number", row.pk)
+    try:
+        if len(entries) != summary.journal:
+            raise Damaged("entries of the journal are missing")
+        for (data,) in entries:
+            entry = JOURNAL.unseal(data)
+            for change in CHANGES.unpack(entry.changes):
+                loaded.changes.append(pack(change))
+                change.apply(state)
+                if isinstance(change, Stepped):
+                    ran[change.address.partition("/")[0]] += 1
+            for step in entry.settled:
+                del outcomes[step]
+            outcomes.update({outcome.step: outcome for outcome in map(OUTCOME.unpack, entry.outcomes)})
+        loaded.records = [(step, record) for step, _, record in open_records(tx, row, state)]
+    except Damaged as error:
+        raise Damaged(
+            f"the work of run {row.id} since its last good checkpoint, {row.id}@{summary.checkpoint}, is damaged "
+            f"({str(error).partition(';')[0]}); go on from there with `swarm fork {row.id}`, or restore a backup"
+        ) from None
+    loaded.outcomes, loaded.ran = list(outcomes.values()), dict(ran)
+    return loaded
+
+
+def journaled(tx: Transaction, row: RunRow) -> Iterator[Change]:
+    """The changes that have taken effect since the last checkpoint."""
+    for (data,) in tx.all("SELECT data FROM journal WHERE run = ? ORDER BY number", row.pk):
+        yield from CHANGES.unpack(JOURNAL.unseal(data).changes)
+
+
+def open_records(tx: Transaction, row: RunRow, state: Snapshot, before: int = 2**62) -> list[tuple[int, int, Record]]:
+    """The step, number and record of what the open steps had recorded before a checkpoint."""
+    steps = [box[0].id for box in state.mailboxes.values()]
+    found = []
+    for start in range(0, len(steps), _PAGE):
+        page = steps[start : start + _PAGE]
+        sql = f"SELECT step, number, data FROM records WHERE run = ? AND step IN ({', '.join('?' * len(page))})"
+        found += tx.all(f"{sql} AND checkpoint < ? ORDER BY step, number", row.pk, *page, before)
+    return [(step, number, RECORD.unseal(data)) for step, number, data in found]
+
+
+def records(tx: Transaction, row: RunRow, kinds: list[str], before: int = 2**62) -> list[tuple[int, int, Record]]:
+    sql = f"SELECT step, number, data FROM records WHERE run = ? AND kind IN ({', '.join('?' * len(kinds))})"
+    rows = tx.all(f"{sql} AND checkpoint < ? ORDER BY number", row.pk, *kinds, before)
+    return [(step, number, RECORD.unseal(data)) for step, number, data in rows]
+
+
+def captions(tx: Transaction, row: RunRow, first: int, last: int) -> list[tuple[int, bytes, Caption]]:
+    rows = _rows(tx, row, "digest, caption", first, last)
+    return [(number, digest, CAPTION.unseal(caption)) for number, digest, caption in rows]
+
+
+def events(tx: Transaction, pk: int, after: int) -> list[Event]:
+    """The next events after an id, live data included: some of them, or none if there are no more."""
+    found: list[Event] = []
+    horizon = 2**62
+    for table in ("events", "live"):
+        rows = tx.all(f"SELECT last, data FROM {table} WHERE run = ? AND last > ? ORDER BY last LIMIT 100", pk, after)
+        if len(rows) == 100:
+            horizon = min(horizon, rows[-1][0])
+        try:
+            found += [event for _, data in rows for event in EVENTS.unpack(zlib.decompress(data))]
+        except (zlib.error, TypeError):
+            raise Damaged("the run's event log is damaged; the run itself does not depend on it") from None
+    return sorted((event for event in found if after < event.id <= horizon), key=lambda event: event.id)

@@ -1,0 +1,190 @@
+"""The row of each run: finding it, creating it and owning it."""
+
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from swarm._machine.commit import STOP, SUMMARY, Stop, Summary
+from swarm._machine.controls import CANCEL, Cancel
+from swarm._machine.status import TRANSITIONS
+from swarm._model.errors import Conflict, NotFound
+from swarm._model.plain import Reader, seal
+from swarm._model.views import Status
+from swarm._store.database import Transaction
+
+
+class Origin(Struct, omit_defaults=True):
+    """Where a run came from."""
+
+    uid: str  # no other run anywhere has it, so idempotency keys are built on it
+    input: bytes  # the input's hash
+    roster: dict[str, tuple[int, bool]]
+    reference: str | None = None  # the APP that the command line reloads
+    kind: Literal["run", "fork", "replay"] = "run"
+    parent: str | None = None
+    recorded: bool = False
+    live: bool = False
+
+
+ORIGIN: Reader[Origin] = Reader(Origin, "a run's origin")
+Mark = tuple[int, int, str, bool]  # it changes whenever there is something new to see of a run
+
+
+class RunRow(Struct):
+    pk: int
+    id: str  # None once it is pruned, and kept only for its forks
+    app: str
+    version: int
+    parent: int | None
+    forked_at: int | None  # checkpoints up to this one are the parent's; None for a replay, which has its own
+    stored_status: Status
+    owner: str | None
+    epoch: int  # rises with every new owner; a write under an older one is refused
+    commits: int
+    controls: int
+    strikes: int
+    wake_at: float | None
+    created: float
+    updated: float
+    sealed_origin: bytes
+    sealed_summary: bytes
+    sealed_cancel: bytes | None
+    sealed_stop: bytes | None
+    owned: bool = False  # its owner is alive
+
+    @property
+    def status(self) -> Status:
+        return "interrupted" if self.stored_status == "running" and not self.owned else self.stored_status
+
+    @property
+    def mark(self) -> Mark:
+        return self.epoch, self.commits, self.stored_status, self.owned
+
+    def origin(self) -> Origin:
+        return ORIGIN.unseal(self.sealed_origin)
+
+    def summary(self) -> Summary:
+        return SUMMARY.unseal(self.sealed_summary)
+
+    def cancel(self) -> Cancel | None:
+        return None if self.sealed_cancel is None else CANCEL.unseal(self.sealed_cancel)
+
+    def stop(self) -> Stop | None:
+        return None if self.sealed_stop is None else STOP.unseal(self.sealed_stop)
+
+
+_COLUMNS = (
+    "pk, id, app, version, parent, forked_at, status, owner, epoch, commits, controls, strikes, wake_at, created, "
+    "updated, origin, summary, cancel, stop"
+)
+
+
+def select(tx: Transaction, clause: str, *parameters: Any) -> list[RunRow]:
+    rows = [RunRow(*row) for row in tx.all(f"SELECT {_COLUMNS} FROM runs {clause}", *parameters)]
+    if owners := [row.owner for row in rows if row.owner is not None]:
+        alive = tx.alive(owners)
+        for row in rows:
+            row.owned = row.owner in alive
+    return rows
+
+
+def find(tx: Transaction, id: str | None, *, lock: bool = False) -> RunRow:
+    """The run of that id, or with None the latest."""
+    if id is None:
+        rows = select(tx, "WHERE id IS NOT NULL ORDER BY pk DESC LIMIT 1")
+    else:
+        rows = select(tx, f"WHERE id = ? {tx.for_update if lock else ''}", id)
+    if not rows:
+        raise NotFound(f"there is no run {id}; `swarm list` shows them" if id else "there are no runs yet; start one")
+    return rows[0]
+
+
+def lineage(tx: Transaction, row: RunRow) -> list[RunRow]:
+    """The run, its parent, and so on up."""
+    rows = [row]
+    while rows[-1].parent is not None and (parent := select(tx, "WHERE pk = ?", rows[-1].parent)):
+        rows += parent
+    return rows
+
+
+def create(
+    tx: Transaction,
+    id: str,
+    app: str,
+    origin: Origin,
+    owner: str,
+    now: float,
+    parent: int | None = None,
+    forked_at: int | None = None,
+) -> int | None:
+    """The new row's key, or None if the id is taken. Its first commit must follow in the same transaction."""
+    if parent is not None and not tx.all(f"SELECT 1 FROM runs WHERE pk = ? AND id IS NOT NULL {tx.for_update}", parent):
+        raise NotFound(f"run {origin.parent} has just been pruned")
+    rows = tx.all(
+        "INSERT INTO runs (id, app, version, parent, forked_at, status, owner, created, updated, origin, summary) "
+        "VALUES (?, ?, 0, ?, ?, 'running', ?, ?, ?, ?, ?) ON CONFLICT (id) DO NOTHING RETURNING pk",
+        *(id, app, parent, forked_at, owner, now, now, seal(origin), b""),
+    )
+    return rows[0][0] if rows else None
+
+
+def refuse_if_owned(row: RunRow, me: str) -> None:
+    if row.owned and row.owner != me:
+        assert row.owner is not None
+        raise Conflict(
+            f"run {row.id} is being driven by another process ({row.owner.rpartition('-')[0]}); watch it with "
+            f"`swarm inspect {row.id}`, or stop that process first"
+        )
+
+
+def claim(tx: Transaction, seen: RunRow, me: str, origin: Origin, strikes: int) -> bool:
+    """Become the owner, if the run is still as it was `seen` and loaded."""
+    rows = select(tx, f"WHERE pk = ? AND id IS NOT NULL {tx.skip_locked}", seen.pk)
+    if not rows or (rows[0].epoch, rows[0].commits) != (seen.epoch, seen.commits):
+        return False
+    refuse_if_owned(rows[0], me)
+    assert "running" in TRANSITIONS[rows[0].stored_status]
+    tx.all(
+        "UPDATE runs SET status = 'running', owner = ?, epoch = epoch + 1, wake_at = NULL, stop = NULL, origin = ?, "
+        "strikes = ? WHERE pk = ?",
+        *(me, seal(origin), strikes, seen.pk),
+    )
+    return True
+
+
+def release(tx: Transaction, pk: int, epoch: int, stop: Stop) -> None:
+    assert stop.status in TRANSITIONS["running"]
+    tx.all(
+        "UPDATE runs SET status = ?, owner = NULL, wake_at = ?, stop = ? WHERE pk = ? AND epoch = ? "
+        "AND status = 'running'",
+        *(stop.status, stop.wake_at, seal(stop), pk, epoch),
+    )
+    tx.notify()
+
+
+def with_news(tx: Transaction, me: str) -> list[int]:
+    """My runs that have controls which I have not seen."""
+    return [
+        pk for (pk,) in tx.all("SELECT pk FROM runs WHERE status = 'running' AND owner = ? AND controls > known", me)
+    ]
+
+
+def marks(tx: Transaction, pks: list[int]) -> dict[int, Mark]:
+    found: list[Any] = []
+    for start in range(0, len(pks), 500):
+        page = pks[start : start + 500]
+        sql = f"SELECT pk, epoch, commits, status, owner FROM runs WHERE pk IN ({', '.join('?' * len(page))})"
+        found += tx.all(f"{sql} AND id IS NOT NULL", *page)
+    alive = tx.alive(row[4] for row in found if row[4] is not None)
+    return {pk: (epoch, commits, status, owner in alive) for pk, epoch, commits, status, owner in found}
+
+
+def with_work(tx: Transaction, app: str, version: int, now: float) -> list[tuple[int, str, int, int]]:
+    """The key, id, epoch and strikes of each run of the app that has work and no owner, oldest first."""
+    owners = {owner for (owner,) in tx.all("SELECT DISTINCT owner FROM runs WHERE status = 'running'")}
+    mine = "SELECT pk, id, epoch, strikes FROM runs WHERE app = ? AND version <= ? AND id IS NOT NULL AND"
+    rows = tx.all(f"{mine} status IN ('queued', 'interrupted')", app, version)
+    rows += tx.all(f"{mine} status = 'waiting' AND wake_at <= ?", app, version, now)
+    for dead in owners - tx.alive(owners):
+        rows += tx.all(f"{mine} status = 'running' AND owner = ?", app, version, dead)
+    return sorted(rows)

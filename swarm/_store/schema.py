@@ -1,0 +1,66 @@
+"""The tables. docs/storage.md describes them."""
+
+from swarm._model.errors import Refused
+
+FORMAT = 1
+
+_TABLES = """
+CREATE TABLE runs (
+    pk {key},
+    id TEXT UNIQUE,
+    app TEXT NOT NULL,
+    version BIGINT NOT NULL,
+    parent BIGINT,
+    forked_at BIGINT,
+    status TEXT NOT NULL,
+    owner TEXT,
+    epoch BIGINT NOT NULL DEFAULT 0,
+    commits BIGINT NOT NULL DEFAULT 0,
+    controls BIGINT NOT NULL DEFAULT 0,
+    known BIGINT NOT NULL DEFAULT 0,
+    strikes BIGINT NOT NULL DEFAULT 0,
+    wake_at {real},
+    created {real} NOT NULL,
+    updated {real} NOT NULL,
+    origin {blob} NOT NULL,
+    summary {blob} NOT NULL,
+    cancel {blob},
+    stop {blob}
+);
+CREATE INDEX runs_by_status ON runs (status, wake_at);
+CREATE TABLE checkpoints (
+    run BIGINT NOT NULL, number BIGINT NOT NULL, digest {blob} NOT NULL, caption {blob} NOT NULL,
+    changes {blob} NOT NULL, PRIMARY KEY (run, number)
+);
+CREATE TABLE bases (run BIGINT PRIMARY KEY, number BIGINT NOT NULL, data {blob} NOT NULL);
+CREATE TABLE journal (run BIGINT NOT NULL, number BIGINT NOT NULL, data {blob} NOT NULL, PRIMARY KEY (run, number));
+CREATE TABLE records (
+    run BIGINT NOT NULL, step BIGINT NOT NULL, number BIGINT NOT NULL, kind TEXT NOT NULL, checkpoint BIGINT NOT NULL,
+    data {blob} NOT NULL, PRIMARY KEY (run, step, number)
+);
+CREATE TABLE controls (
+    run BIGINT NOT NULL, number BIGINT NOT NULL, key {blob}, data {blob} NOT NULL, PRIMARY KEY (run, number)
+);
+CREATE UNIQUE INDEX controls_by_key ON controls (run, key) WHERE key IS NOT NULL;
+CREATE TABLE asks (
+    run BIGINT NOT NULL, id TEXT NOT NULL, status TEXT NOT NULL, data {blob} NOT NULL, PRIMARY KEY (run, id)
+);
+CREATE TABLE events (run BIGINT NOT NULL, last BIGINT NOT NULL, data {blob} NOT NULL, PRIMARY KEY (run, last));
+CREATE TABLE live (
+    run BIGINT NOT NULL, last BIGINT NOT NULL, at {real} NOT NULL, data {blob} NOT NULL, PRIMARY KEY (run, last)
+)
+"""
+
+RUN_TABLES = ("checkpoints", "bases", "journal", "records", "controls", "asks", "events", "live")
+
+
+def statements(*, key: str, blob: str, real: str) -> list[str]:
+    """`key` must never give a number twice: a stale owner of a pruned run could otherwise write to a new one."""
+    return _TABLES.format(key=key, blob=blob, real=real).split(";")
+
+
+def require_format(found: int, where: str) -> None:
+    if found > FORMAT:
+        raise Refused(
+            f"{where} has store format {found}, and this swarm reads up to {FORMAT}; upgrade swarm to open it"
+        )

@@ -1,0 +1,85 @@
+"""traces.jsonl: one structlog event a line. It never holds payloads, and a run never depends on it."""
+
+import contextlib
+import fcntl
+import json
+import os
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+FILE = "traces.jsonl"
+ROTATE_BYTES = 32 * 2**20
+KEPT = 8  # rotated files, from traces.1.jsonl (the newest) on
+
+
+class Traces:
+    """Its methods block, so they are called on worker threads."""
+
+    def __init__(self, home: Path | None) -> None:
+        self._path = None if home is None else home / FILE
+        self._log: Any = None
+
+    def prepare(self) -> None:
+        if self._path is not None and self._log is None:
+            import structlog  # slow to import, and a command that only reads has no use for it
+
+            # A logger of our own: `structlog.configure` belongs to the host. It hands each line back to `write`.
+            processors: list[Any] = [structlog.processors.add_log_level, structlog.processors.JSONRenderer(_dumps)]
+            self._log = structlog.wrap_logger(
+                structlog.ReturnLogger(), processors, structlog.make_filtering_bound_logger(0), dict
+            ).bind()
+
+    def write(self, run: str, events: list[tuple[str, float, dict[str, Any]]]) -> None:
+        if self._path is None or not events:
+            return
+        self.prepare()
+        lines = []
+        for event, at, fields in events:
+            log = self._log.warning if event in _WARNINGS else self._log.info
+            lines.append(log(event, ts=datetime.fromtimestamp(at, UTC).isoformat()[:-6] + "Z", run=run, **fields))
+        with contextlib.suppress(OSError):
+            self._append(self._path, "\n".join([*lines, ""]).encode())
+
+    def _append(self, path: Path, data: bytes) -> None:
+        fd = os.open(path, os.O_RDWR | os.O_APPEND | os.O_CREAT, 0o666)
+        try:
+            size = os.fstat(fd).st_size
+            if size and os.pread(fd, 1, size - 1) != b"\n":  # a kill or a full disk cut the last line short
+                data = b"\n" + data
+            os.write(fd, data)
+            if size > ROTATE_BYTES:
+                fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                if os.path.samestat(os.fstat(fd), path.stat()):  # or another process has rotated it already
+                    names = files(path.parent)
+                    for older, newer in zip(names, names[1:], strict=False):
+                        if newer.exists():
+                            newer.replace(older)
+        finally:
+            os.close(fd)
+
+
+_WARNINGS = frozenset(
+    {"step.failed", "step.unreached", "approval.unfit", "mail.set_aside", "run.failed", "run.refused", "run.lost"}
+)
+_encode = json.JSONEncoder(separators=(",", ":"), default=str).encode
+
+
+def _dumps(event: dict[str, Any], **_: Any) -> str:
+    return _encode({"ts": event.pop("ts"), "event": event.pop("event"), **event})
+
+
+def files(home: Path) -> list[Path]:
+    """Every name that a trace file can have, oldest first."""
+    return [*(home / f"traces.{number}.jsonl" for number in range(KEPT, 0, -1)), home / FILE]
+
+
+def read(home: Path) -> Iterator[dict[str, Any]]:
+    """Every event, oldest first, passing over lines that were cut short."""
+    for path in files(home):
+        with contextlib.suppress(FileNotFoundError), path.open("rb") as lines:
+            for line in lines:
+                with contextlib.suppress(ValueError):
+                    if isinstance(event := json.loads(line), dict):
+                        yield event
