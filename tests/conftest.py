@@ -1,0 +1,19 @@
+import os
+
+import pytest
+
+from tests.support import Project
+
+os.environ.setdefault("PYDANTIC_AI_NO_VERSION_CHECK", "1")
+
+
+@pytest.fixture
+def project(tmp_path):
+    project = Project(tmp_path)
+    yield project
+    project.close()
+
+
+@pytest.fixture(params=["lockstep", "flow"])
+def pace(request):
+    return request.param
