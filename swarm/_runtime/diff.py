@@ -1,0 +1,234 @@
+"""Two runs, or two checkpoints, side by side: where they first part, and what differs at their ends."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any, Literal
+
+from msgspec import Struct
+
+from swarm._machine import snapshot as change
+from swarm._machine.content import content_of
+from swarm._machine.snapshot import Change, Snapshot
+from swarm._model.errors import Refused
+from swarm._model.plain import fingerprint, pack, same
+from swarm._model.views import RunState, Status
+from swarm._runtime import checks, states
+from swarm._store import history, runs
+from swarm._store.database import Transaction
+from swarm._store.runs import RunRow
+
+Point = tuple[str, int | None]  # a run's id, and one of its checkpoints or else the last
+
+_ABSENT: Any = object()
+_NAMED = 4  # how many effects of a step are put into words
+
+
+class Side(Struct, frozen=True, kw_only=True):
+    run: str
+    checkpoint: int
+    snapshot: str
+    digest: str
+    version: int
+    status: Status | None  # None at a checkpoint that the run has since left behind
+    error: str | None
+    steps: int
+    spent_usd: float
+    reused_calls: int
+    saved_usd: float
+
+
+class Move(Struct, frozen=True):
+    """A step, or something that came from outside: the input, mail, a migration or an edit."""
+
+    checkpoint: int
+    agent: str | None
+    what: str
+
+
+class Parting(Struct, frozen=True):
+    shared: int | None  # the last checkpoint that both have
+    a: Move | None  # the first thing that happened in `a` and not in `b`
+    b: Move | None
+
+
+class Difference(Struct, frozen=True):
+    key: str
+    path: list[Any]  # the keys and indexes that lead to it, inside that key's value
+    change: Literal["changed", "added", "removed"]  # on the way from `a` to `b`
+    a: Any
+    b: Any
+
+
+class Diff(Struct, frozen=True, kw_only=True):
+    a: Side
+    b: Side
+    same: bool  # in agents, findings, open work and result; cost and souls do not count
+    parted: Parting | None  # None if they have one and the same history
+    agents: list[Difference]
+    findings: list[Difference]
+    mailboxes: list[Difference]
+    assignments: list[Difference]
+    result: list[Difference]
+    cost: list[Difference]
+    souls: list[Difference]
+
+
+def point(text: object) -> Point:
+    if not isinstance(text, str) or "@" not in text:
+        return checks.run_id(text), None
+    id, _, number = text.partition("@")
+    if not (number.isascii() and number.isdecimal() and len(number) < 19):
+        raise Refused(f"{text[:150]!r} names no checkpoint; write ID, or ID@N with a number from `swarm history`")
+    return checks.run_id(id), int(number)
+
+
+def diff(tx: Transaction, a: Point, b: Point, now: float) -> Diff:
+    rows = runs.find(tx, a[0]), runs.find(tx, b[0])
+    (left, one), (right, other) = _end(tx, rows[0], a[1], now), _end(tx, rows[1], b[1], now)
+    if left.status is None or right.status is None:  # a checkpoint keeps only the total
+        del one["cost"]["by_role"], other["cost"]["by_role"]
+    found = {name: list(_by_key(one[name], other[name])) for name in one}
+    alike = not any(found[name] for name in found if name not in ("cost", "souls"))
+    parted = None
+    if left.digest != right.digest:
+        shared = _last_shared(tx, rows, min(left.checkpoint, right.checkpoint))
+        first, second = _moves(tx, rows[0], shared, left.checkpoint), _moves(tx, rows[1], shared, right.checkpoint)
+        parted = Parting(shared, _first_unmatched(first, second), _first_unmatched(second, first))
+    return Diff(a=left, b=right, same=alike, parted=parted, **found)
+
+
+def _end(tx: Transaction, row: RunRow, at: int | None, now: float) -> tuple[Side, dict[str, dict[str, Any]]]:
+    state = states.state_of(tx, row, now)
+    number = state.checkpoint if at is None else at
+    snapshot, digest = history.snapshot(tx, row, number)
+    is_last = number == state.checkpoint
+    side = Side(
+        run=row.id,
+        checkpoint=number,
+        snapshot=f"{row.id}@{number}",
+        digest=digest.hex(),
+        version=snapshot.version,
+        status=state.status if is_last else None,
+        error=state.error if is_last else None,
+        steps=snapshot.steps,
+        spent_usd=state.spent_usd if is_last else float(history.captions(tx, row, number, number)[0][2].spent),
+        reused_calls=state.reused_calls if is_last else 0,
+        saved_usd=state.saved_usd if is_last else 0.0,
+    )
+    return side, _sections(snapshot, side, state)
+
+
+def _sections(snapshot: Snapshot, side: Side, state: RunState) -> dict[str, dict[str, Any]]:
+    """Without the ids and due times of mail, which differ between runs that do the same."""
+    content = content_of(snapshot)
+    tasks: dict[str, list[Any]] = {}
+    for task in content.assignments:
+        shown = {name: task[name] for name in ("task", "status", "value", "error") if name in task}
+        tasks.setdefault(task["role"], []).append(shown)
+    outcome = {"result": snapshot.result} if snapshot.finished else {}
+    return {
+        "agents": content.agents,
+        "findings": content.findings,
+        "mailboxes": {
+            address: [{name: entry[name] for name in ("sender", "type", "message")} for entry in box]
+            for address, box in content.mailboxes.items()
+        },
+        "assignments": tasks,
+        "result": outcome if side.error is None else {"error": side.error},
+        "cost": {"total": side.spent_usd, "by_role": state.spent_by_role},
+        "souls": {name: ", ".join(versions) for name, versions in state.sources.items()},
+    }
+
+
+def _by_key(a: dict[str, Any], b: dict[str, Any]) -> Iterator[Difference]:
+    for key in sorted(a.keys() | b.keys()):
+        yield from _differences(key, [], a.get(key, _ABSENT), b.get(key, _ABSENT))
+
+
+def _differences(key: str, path: list[Any], a: Any, b: Any) -> Iterator[Difference]:
+    if a is _ABSENT:
+        yield Difference(key, path, "added", None, b)
+    elif b is _ABSENT:
+        yield Difference(key, path, "removed", a, None)
+    elif same(a, b):
+        return
+    elif type(a) is type(b) is dict:
+        for name in a | b:
+            yield from _differences(key, [*path, name], a.get(name, _ABSENT), b.get(name, _ABSENT))
+    elif type(a) is type(b) is list:
+        for index in range(max(len(a), len(b))):
+            items = (side[index] if index < len(side) else _ABSENT for side in (a, b))
+            yield from _differences(key, [*path, index], *items)
+    else:
+        yield Difference(key, path, "changed", a, b)
+
+
+def _last_shared(tx: Transaction, rows: tuple[RunRow, RunRow], last: int) -> int | None:
+    """A digest covers all that came before it, so halving finds the place."""
+    low, high = -1, last
+    while low < high:
+        middle = (low + high + 1) // 2
+        a, b = (history.captions(tx, row, middle, middle)[0][1] for row in rows)
+        low, high = (middle, high) if a == b else (low, middle - 1)
+    return None if low < 0 else low
+
+
+def _first_unmatched(mine: list[tuple[bytes, Move]], theirs: list[tuple[bytes, Move]]) -> Move | None:
+    """In any order: in flow, timing decides both the order of steps and where the checkpoints fall."""
+    left = Counter(mark for mark, _ in theirs)
+    for mark, move in mine:
+        left[mark] -= 1
+        if left[mark] < 0:
+            return move
+    return None
+
+
+def _moves(tx: Transaction, row: RunRow, shared: int | None, last: int) -> list[tuple[bytes, Move]]:
+    """What happened after a checkpoint, each with a hash that is the same wherever the same thing happened."""
+    state = Snapshot() if shared is None else history.snapshot(tx, row, shared)[0]
+    moves = []
+    for number, _, changes in history.changes(tx, row, 0 if shared is None else shared + 1, last):
+        groups: list[tuple[str | None, list[bytes], list[str]]] = []
+        for one in changes:
+            if (told := _told(one, state)) is not None:
+                outside = isinstance(one, change.Posted) and one.sender is None
+                if outside or not groups or isinstance(one, change.Stepped):
+                    groups.append((one.address if isinstance(one, change.Stepped) else None, [], []))
+                groups[-1][1].append(pack([type(one).__name__, told[0]]))
+                groups[-1][2].append(told[1])
+            one.apply(state)
+        for agent, marks, words in groups:
+            words = [word for word in dict.fromkeys(words) if word]
+            more = f", and {len(words) - _NAMED} more" if len(words) > _NAMED else ""
+            what = ", ".join(words[:_NAMED]) + more or "changed nothing"
+            moves.append((fingerprint(b"".join(marks)), Move(number, agent, what)))
+    return moves
+
+
+def _told(one: Change, before: Snapshot) -> tuple[Any, str] | None:
+    """What identifies a change whatever the timing, and the change in words. None for mere bookkeeping."""
+    match one:
+        case change.Stepped():
+            box = before.mailboxes[one.address]
+            mail = [box[index].body for index in range(one.count)]
+            who = one.address.partition("/")[0] if box[0].task else one.address  # any free member takes a task
+            return [who, mail, one.edits], "changed its state" if one.edits else ""
+        case change.Ended():
+            return [one.value, one.error], "returned its task's value" if one.error is None else "failed its task"
+        case change.Posted() | change.Delayed():
+            return [one.to, one.body], f"{'sent' if one.sender else 'outside'} mail to {one.to}"
+        case change.Assigned():
+            return [one.role, one.label, one.tasks], f"assigned {len(one.tasks):,} task(s) to {one.role}"
+        case change.Wrote() | change.Edited() | change.Appended():
+            return one, f"wrote findings.{one.key}"
+        case change.Deleted():
+            return one, f"deleted findings.{one.key}"
+        case change.StateSet():
+            return one, f"set agents.{one.address}"
+        case change.Created():
+            return one.input, "accepted its input"
+        case change.Finished():
+            return one, "finished the run"
+        case change.Replaced():
+            return one, f"migrated to version {one.image.version}"
+    return None
