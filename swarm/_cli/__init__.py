@@ -1,0 +1,84 @@
+"""The `swarm` command. A command's module is imported only when that command is used."""
+
+import importlib
+import signal
+import sys
+from typing import NoReturn
+
+import click
+
+from swarm._cli import output
+from swarm._model.errors import SwarmError
+
+# Each section of --help, with its commands and their modules.
+_SECTIONS = {
+    "Start here": {"init": "starter", "demo": "driving"},
+    "Drive a run": dict.fromkeys(["run", "resume", "replay", "fork"], "driving"),
+    "Look": {"inspect": "looking", "list": "looking", "history": "looking", "diff": "upkeep"},
+    "Control a run, from any process": dict.fromkeys(["cancel", "approve", "reject", "resolve", "send"], "control"),
+    "Keep": {"memory": "memory"} | dict.fromkeys(["verify", "backup", "prune", "copy"], "upkeep"),
+    "Test and deploy": {"chaos": "chaos", "serve": "serve", "worker": "worker"},
+}
+_MODULES = {name: module for section in _SECTIONS.values() for name, module in section.items()}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_MODULES)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _MODULES:
+            import difflib
+
+            close = difflib.get_close_matches(cmd_name, _MODULES, 1)
+            ctx.fail(f"there is no command {cmd_name!r}" + (f"; did you mean `swarm {close[0]}`?" if close else ""))
+        found = vars(importlib.import_module(f"{__name__}.{_MODULES[cmd_name]}")).values()
+        return next(one for one in found if isinstance(one, click.Command) and one.name == cmd_name)
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for title, section in _SECTIONS.items():
+            rows = []
+            for name in section:
+                try:
+                    found = self.get_command(ctx, name)
+                except (ModuleNotFoundError, StopIteration):
+                    continue
+                assert found is not None
+                rows.append((name.ljust(7), found.get_short_help_str(100)))
+            with formatter.section(title):
+                formatter.write_dl(rows or [("", "")])
+
+
+@click.group(
+    "swarm",
+    cls=_Commands,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    epilog="Every command takes --home, --store and --json, after its name.",
+)
+@click.version_option(package_name="swarm-runtime", message="swarm %(version)s")
+def _swarm() -> None:
+    """Run swarms of agents that survive being killed."""
+
+
+def main() -> NoReturn:
+    output.prepare()
+    code = 2
+    try:
+        code = _swarm.main(prog_name="swarm", standalone_mode=False) or 0
+    except click.exceptions.NoArgsIsHelpError as error:
+        output.warn(error.format_message())
+    except click.ClickException as error:
+        where = getattr(error, "ctx", None)
+        _refuse(f"{error.format_message()}\n`{where.command_path if where else 'swarm'} --help` shows how to use it.")
+    except SwarmError as error:
+        _refuse(str(error))
+    except (click.Abort, KeyboardInterrupt):
+        code = 128 + signal.SIGINT
+        _refuse("interrupted")
+    output.flush()
+    sys.exit(code)
+
+
+def _refuse(message: str) -> None:
+    # The arguments may be what was refused, so they cannot be asked whether --json is among them.
+    output.error(message, as_json="--json" in sys.argv[1:])

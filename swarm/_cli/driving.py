@@ -1,0 +1,234 @@
+"""The commands that drive a run in the foreground: `run`, `demo`, `resume`, `replay` and `fork`."""
+
+import asyncio
+import os
+import sys
+from collections.abc import Awaitable, Callable
+from decimal import Decimal, InvalidOperation
+from pathlib import Path
+from typing import Any
+
+import click
+from msgspec.structs import replace
+
+from swarm._cli import output
+from swarm._cli.frame import Invocation, command
+from swarm._cli.loading import load_app
+from swarm._cli.progress import show_progress
+from swarm._cli.report import show_state
+from swarm._cli.signals import Signals, grace_option
+from swarm._machine.status import FINAL
+from swarm._model.app import Swarm
+from swarm._model.errors import Refused, SwarmError
+from swarm._model.plain import parse_json
+from swarm._model.views import RunState
+from swarm._runtime.run import Run
+from swarm._runtime.runtime import Runtime
+
+_EXIT_CODES = {"completed": 0, "failed": 1, "waiting": 3, "cancelled": 4}
+
+
+def _dollars(text: str) -> Decimal:
+    try:
+        return Decimal(text.removeprefix("$"))
+    except InvalidOperation:
+        raise ValueError(f"{text!r} is not an amount; give US dollars, as in 2.50") from None
+
+
+_id = click.option("--id", metavar="ID", help="A name for the run. With a known id and the same input, it is resumed.")
+_new_id = click.option("--id", "new", metavar="NEW", help="A name for the new run.")
+_app = click.option("--app", metavar="APP", help="Use this code, in place of the APP that the run was started with.")
+_budget = click.option("--budget", type=_dollars, metavar="USD", help="The most that the run may spend in all.")
+_live = click.option("--live", is_flag=True, help="Make new call_once calls for real, without asking first.")
+
+
+@command("run")
+@click.argument("app")
+@click.option("--input", "text", metavar="JSON", help="The supervisor's input.")
+@click.option("--input-file", "file", metavar="FILE", help="Read the input from a JSON file, or - for standard input.")
+@_id
+@_budget
+@click.option("--detach", is_flag=True, help="Only queue the run, for a worker or `swarm resume`.")
+@grace_option
+async def run(
+    cli: Invocation,
+    app: str,
+    text: str | None,
+    file: str | None,
+    id: str | None,
+    budget: Decimal | None,
+    detach: bool,
+    grace: float,
+) -> int:
+    """Start a run of APP, and drive it.
+
+    APP is file.py:name, module:name or a team's folder. Exits 0 completed, 1 failed, 2 refused, 3 waiting,
+    4 cancelled, or 128+N on signal N.
+    """
+    if text is not None and file is not None:
+        raise Refused("give --input or --input-file, not both")
+    loaded = load_app(app)
+    input = None if text is None else parse_json(text, "--input")
+    if file is not None:
+        input = _read_input(file, loaded)
+    if not detach:
+        return await _drive(cli, loaded, grace, lambda runtime: runtime.start(input, id=id, budget=budget))
+    async with cli.runtime(loaded) as runtime:
+        state = await runtime.inspect((await runtime.start(input, id=id, budget=budget, detach=True)).id)
+    cli.answer(state, lambda: show_state(cli, state))
+    return 0
+
+
+@command("demo")
+@click.argument("path", required=False)
+@_id
+@grace_option
+async def demo(cli: Invocation, path: str | None, id: str | None, grace: float) -> int:
+    """Survey a folder of Python source with a swarm. It needs no key.
+
+    Without PATH, it reads the standard library's asyncio.
+    """
+    if path is not None and not os.path.exists(path):  # noqa: PTH110 (Path.exists raises on a name that is too long)
+        raise Refused(f"there is nothing at {path!r}; give a folder of Python source, or no PATH to survey asyncio")
+    input = None if path is None else str(Path(path).resolve())
+    return await _drive(cli, load_app("swarm.demo:app"), grace, lambda runtime: runtime.start(input, id=id))
+
+
+@command("resume")
+@click.argument("id", required=False)
+@_app
+@_budget
+@click.option("--fresh-calls", is_flag=True, help="Make the failed steps' recorded calls again (never a call_once).")
+@grace_option
+async def resume(
+    cli: Invocation, id: str | None, app: str | None, budget: Decimal | None, fresh_calls: bool, grace: float
+) -> int:
+    """Go on with a run from where it stopped.
+
+    Without ID, it is the latest run. Finished steps and calls are kept, and what failed is tried again.
+    """
+    state, stored = await _look_up(cli, id)
+    over = state.status in FINAL or state.cancel_requested
+    loaded = None if over and app is None else _app_of(state, app, stored)
+    return await _drive(
+        cli, loaded, grace, lambda runtime: runtime.resume(state.id, budget=budget, fresh_calls=fresh_calls)
+    )
+
+
+@command("replay")
+@click.argument("id")
+@_app
+@click.option("--recorded", is_flag=True, help="Answer calls and approvals from the run's records where they match.")
+@_live
+@_new_id
+@_budget
+@grace_option
+async def replay(cli: Invocation, id: str, app: str | None, new: str | None, grace: float, **options: Any) -> int:
+    """Run the same input on today's code, and show what differs."""
+    state, stored = await _look_up(cli, id)
+    loaded = _app_of(state, app, stored)
+    return await _drive(cli, loaded, grace, lambda runtime: runtime.replay(id, id=new, **options), compare=id)
+
+
+@command("fork")
+@click.argument("id")
+@click.option("--at", type=int, metavar="N", help="The checkpoint to start from. By default, the last.")
+@_app
+@click.option(
+    "--set", "edits", multiple=True, metavar="PATH=JSON", help="Edit findings.KEY or agents.ADDRESS.FIELD. Repeatable."
+)
+@_live
+@_new_id
+@_budget
+@grace_option
+async def fork(
+    cli: Invocation, id: str, app: str | None, edits: tuple[str, ...], new: str | None, grace: float, **options: Any
+) -> int:
+    """Start a new run from a checkpoint, with other code or data."""
+    values = dict(map(_edit, edits))
+    state, stored = await _look_up(cli, id)
+    loaded = _app_of(state, app, stored)
+    return await _drive(cli, loaded, grace, lambda runtime: runtime.fork(id, set=values, id=new, **options))
+
+
+def _read_input(file: str, app: Swarm) -> Any:
+    most = 8 * app.limits.value_bytes  # JSON in UTF-16, indented, is that much larger than what is stored
+    try:
+        with open(sys.stdin.fileno() if file == "-" else file, "rb", closefd=file != "-") as source:  # noqa: PTH123
+            data = source.read(most + 1)
+    except OSError as error:
+        raise Refused(f"cannot read the input file {file!r}: {error.strerror}; give a file of JSON") from None
+    if len(data) > most:
+        raise Refused(
+            f"the input file {file} is too large; pass its path instead, or {app.limits.remedy('value_bytes')}"
+        )
+    return parse_json(data, f"the input file {file}")
+
+
+def _edit(text: str) -> tuple[str, Any]:
+    """A key may hold `=` too, so the value is the longest ending that is JSON."""
+    refusals = []
+    for at in [at for at, character in enumerate(text) if character == "="][:100]:
+        try:
+            return text[:at], parse_json(text[at + 1 :], f"the value of --set {text[:at]}")
+        except Refused as refusal:
+            refusals.append(refusal)
+    raise refusals[0] if refusals else Refused(f"--set takes PATH=JSON, as in findings.limit=3; got {text!r}")
+
+
+async def _look_up(cli: Invocation, id: str | None) -> tuple[RunState, str | None]:
+    """A run and its APP. A runtime with no app never makes a home, so a wrong id or folder leaves nothing behind."""
+    async with cli.runtime() as runtime:
+        state = await runtime.inspect(id)
+        return state, await runtime._on(state.id, lambda tx, row: row.origin().reference)
+
+
+def _app_of(state: RunState, given: str | None, stored: str | None) -> Swarm:
+    if given is not None:
+        return load_app(given)
+    if stored is None:
+        raise Refused(f"run {state.id} was started from Python, so its APP is not known; add --app file.py:name")
+    try:
+        return load_app(stored)
+    except Refused as refusal:
+        raise Refused(f"cannot load the app of run {state.id} (if it has moved, add --app APP): {refusal}") from None
+
+
+async def _drive(
+    cli: Invocation,
+    app: Swarm | None,
+    grace: float,
+    begin: Callable[[Runtime], Awaitable[Run]],
+    *,
+    compare: str | None = None,
+) -> int:
+    async with cli.runtime(app, grace=grace) as runtime:
+        signals = Signals(runtime)
+        run = await begin(runtime)
+        signals.last_words = lambda: asyncio.run(_abandon(cli, run.id))
+        if signals.exit_code:  # it came before the store was open
+            runtime._drain()
+        try:
+            async with show_progress(cli, runtime, run.id):
+                state = await run.wait()
+            diff = await runtime.diff(compare, run.id) if compare and not cli.json else None
+        except SwarmError as error:  # not a refusal: the run exists, and has done work
+            output.error(str(error), as_json=cli.json)
+            return 1
+        signals.last_words = lambda: None
+        cli.answer(state, lambda: show_state(cli, state))
+    if diff is not None:
+        from swarm._cli.upkeep import show_diff
+
+        output.say("")
+        show_diff(diff)
+    return _EXIT_CODES.get(state.status, signals.exit_code or 1)
+
+
+async def _abandon(cli: Invocation, id: str) -> None:
+    """The loop is blocked and the process is about to end, so show the run as that will leave it."""
+    async with cli.runtime() as runtime:
+        state = await runtime.inspect(id)
+        if state.status == "running":
+            state = replace(state, status="interrupted", busy=0)
+        cli.answer(state, lambda: show_state(cli, state))

@@ -1,0 +1,80 @@
+"""What every command shares: `--home`, `--store`, `--json`, an async body and an exit code."""
+
+import asyncio
+import functools
+import os
+import re
+import shlex
+from collections.abc import Callable, Coroutine
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import click
+
+from swarm._cli import output
+from swarm._model.app import Swarm
+from swarm._runtime.runtime import Runtime
+
+Body = Callable[..., Coroutine[Any, Any, int | None]]
+
+_HOME = ".swarm"
+
+
+@dataclass(frozen=True)
+class Invocation:
+    """Where one command works, and how it answers."""
+
+    home: Path
+    store: str | None
+    json: bool
+
+    def runtime(self, app: Swarm | None = None, **options: Any) -> Runtime:
+        return Runtime(app, home=self.home, store=self.store, **options)
+
+    def answer(self, value: Any, words: str | Callable[[], None]) -> None:
+        """Print `value` under --json. Otherwise print `words`, made safe, or call it to do the printing."""
+        if self.json:
+            output.print_json(value)
+        elif isinstance(words, str):
+            output.say(words)
+        else:
+            words()
+
+    def hint(self, words: str) -> str:
+        """A command to type next, which reaches the same runs."""
+        line = f"swarm {words}"
+        if self.home != Path(os.environ.get("SWARM_HOME") or _HOME):
+            line += f" --home {shlex.quote(str(self.home))}"
+        if self.store and self.store != os.environ.get("SWARM_STORE"):
+            line += f" --store {shlex.quote(_without_password(self.store))}"
+        return line
+
+
+def command(name: str, *, group: click.Group | None = None, **settings: Any) -> Callable[[Body], click.Command]:
+    """Declare `async def body(cli: Invocation, **its click parameters)`, which returns its exit code or None."""
+
+    def declare(body: Body) -> click.Command:
+        @functools.wraps(body)
+        def run(home: str, store: str | None, as_json: bool, **options: Any) -> int | None:
+            if as_json:
+                output.reserve_stdout()
+            if not home:
+                raise click.UsageError("--home is empty; give a folder")
+            return asyncio.run(body(Invocation(Path(home), store or None, as_json), **options))
+
+        declared: click.Command = (group.command if group else click.command)(name, **settings)(run)
+        shared: dict[str, Any] = {"show_envvar": True}
+        declared.params += [
+            click.Option(["--home"], envvar="SWARM_HOME", default=_HOME, metavar="DIR", help="The home.", **shared),
+            click.Option(["--store"], envvar="SWARM_STORE", metavar="URL", help="A PostgreSQL store.", **shared),
+            click.Option(["--json", "as_json"], is_flag=True, help="Print one JSON value and nothing else."),
+        ]
+        return declared
+
+    return declare
+
+
+def _without_password(url: str) -> str:
+    url = re.sub(r"(://[^:/]*):.*@", r"\1@", url)
+    return re.sub(r"(?<=[?&])\w*password=[^&]*&?", "", url).rstrip("?&")

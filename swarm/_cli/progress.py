@@ -1,0 +1,4 @@
+import contextlib
+@contextlib.asynccontextmanager
+async def show_progress(cli, runtime, id):
+    yield
