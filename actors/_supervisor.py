@@ -1,8 +1,8 @@
 """The owner of a group of actors."""
 
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable
 from types import TracebackType
-from typing import Any, NoReturn, Self, TypeVar
+from typing import Any, Self, TypeVar
 
 import anyio
 from anyio.abc import TaskGroup
@@ -10,10 +10,9 @@ from anyio.abc import TaskGroup
 from actors._actor import Actor
 from actors._bell import Bell
 from actors._policy import Policy
+from actors._scheduler import Scheduler
 
 T = TypeVar("T")
-
-_SWEEP_SECONDS = 0.1
 
 
 class ActorFailed(Exception):
@@ -21,17 +20,20 @@ class ActorFailed(Exception):
 
 
 class Supervisor:
-    """Runs actors inside an `async with` block. Leaving it waits for their mail; an error or `stop` cancels them."""
+    """Runs actors inside an `async with` block. Leaving it waits for their mail; an error or `stop` cancels them.
 
-    def __init__(self) -> None:
+    `gate` is asked before each message is handled. It gives None to let it go ahead, or something to await first.
+    """
+
+    def __init__(self, *, gate: Callable[[], Awaitable[None] | None] | None = None) -> None:
+        self._gate = gate
         self._group: TaskGroup | None = None
-        self._working: set[Actor[Any]] = set()
-        self._resting: dict[Actor[Any], bool] = {}  # True once a sweep has seen it idle
-        self._sweeping = False
+        self._busy = 0
         self._quiet = Bell()
 
     async def __aenter__(self) -> Self:
         self._group = await anyio.create_task_group().__aenter__()
+        self._scheduler: Scheduler[Actor[Any]] = Scheduler(self._group, self._turn, self._gate)
         return self
 
     async def __aexit__(
@@ -39,7 +41,7 @@ class Supervisor:
     ) -> bool | None:
         group = self._require_open()
         try:
-            if error is None and not self._stopping():
+            if error is None and not self._scheduler.is_stopping():
                 await self.join()
         except BaseException as interruption:
             kind, error, traceback = type(interruption), interruption, interruption.__traceback__
@@ -67,51 +69,64 @@ class Supervisor:
         self._require_open()
         return Actor(self, name, handler, policy, capacity, on_failure)
 
+    @property
+    def backlog(self) -> int:
+        """How many actors have mail, and have not had their turn yet."""
+        return len(self._scheduler.ready)
+
     async def join(self) -> None:
         """Wait until every mailbox is empty and no handler is running."""
-        while self._working:
+        while self._busy:
             await self._quiet.wait()
 
     def stop(self) -> None:
         """Cancel the running handlers and the body of the block, and drop unhandled mail."""
         self._require_open().cancel_scope.cancel()
+        self._scheduler.ready.clear()
 
     def _require_open(self) -> TaskGroup:
         if self._group is None:
             raise RuntimeError("this Supervisor is not running; use it and its actors inside `async with Supervisor()`")
         return self._group
 
-    def _stopping(self) -> bool:
-        # An enclosing scope may be the cancelled one; its deadline then reads as minus infinity.
-        return self._require_open().cancel_scope.cancel_called or anyio.current_effective_deadline() == float("-inf")
+    def _schedule(self, actor: Actor[Any]) -> None:
+        if not actor._busy:
+            actor._busy = True
+            self._busy += 1
+            self._scheduler.add(actor)
 
-    def _start(self, work: Callable[[], Coroutine[Any, Any, None]], name: str) -> None:
-        self._require_open().start_soon(work, name=name)
+    async def _turn(self, actor: Actor[Any]) -> bool:
+        return await self._try(actor, actor._mailbox.get_nowait(), 0)
 
-    def _escalate(self, actor: Actor[Any], error: BaseException, failures: int) -> NoReturn:
-        raise ActorFailed(f"{actor.name} failed {failures} time(s) on one message, last with {error!r}") from error
+    async def _try(self, actor: Actor[T], message: T, failures: int) -> bool:
+        try:
+            await actor._attempt(message)
+        except BaseException as error:
+            if isinstance(error, KeyboardInterrupt | GeneratorExit) or self._scheduler.is_stopping():
+                raise
+            self._restart(actor, message, error, failures + 1)
+            return False  # this task may carry a cancellation that the handler brought on itself
+        self._next(actor)
+        return True
 
-    def _busy(self, actor: Actor[Any]) -> None:
-        self._working.add(actor)
-        self._resting.pop(actor, None)
+    def _restart(self, actor: Actor[T], message: T, error: BaseException, failures: int) -> None:
+        async def again() -> None:
+            await anyio.sleep(delay or 0)
+            await self._try(actor, message, failures)
 
-    def _idle(self, actor: Actor[Any]) -> None:
-        self._working.discard(actor)
-        self._resting[actor] = False
-        if not self._working:
-            self._quiet.ring()
-        if not self._sweeping:
-            self._sweeping = True
-            self._start(self._sweep, "sweep")
+        if (delay := actor._policy.delay(failures)) is not None:
+            self._scheduler.start(again)
+        elif actor._on_failure is not None:
+            actor._on_failure(message, error)
+            self._next(actor)
+        else:
+            raise ActorFailed(f"{actor.name} failed {failures} time(s) on one message, last with {error!r}") from error
 
-    async def _sweep(self) -> None:
-        """End the tasks of actors that stayed idle from one sweep to the next."""
-        while self._resting:
-            await anyio.sleep(_SWEEP_SECONDS)
-            resting, self._resting = self._resting, {}
-            for actor, seen in resting.items():
-                if seen:
-                    actor._doorbell.ring()
-                else:
-                    self._resting[actor] = True
-        self._sweeping = False
+    def _next(self, actor: Actor[Any]) -> None:
+        if actor._mailbox:
+            self._scheduler.add(actor)
+        else:
+            actor._busy = False
+            self._busy -= 1
+            if not self._busy:
+                self._quiet.ring()

@@ -41,7 +41,8 @@ def request_for(
 ) -> Request:
     worst = getattr(function, "_swarm_max_cost", None)
     while isinstance(function, functools.partial):  # its arguments are part of the match
-        function, args, kwargs = function.func, (*function.args, *args), {**function.keywords, **kwargs}
+        args, kwargs = (*function.args, *args), {**function.keywords, **kwargs}
+        function = function.func
         worst = getattr(function, "_swarm_max_cost", None) if worst is None else worst
     target = getattr(function, "__func__", function)
     try:
@@ -51,7 +52,7 @@ def request_for(
         with contextlib.suppress(TypeError):
             _known[target] = described
     try:
-        arguments = [each(canonical, args, room), canonical(kwargs, room) if kwargs else {}]
+        arguments: Any = [each(canonical, args, room), canonical(kwargs, room) if kwargs else {}]
     except Misfit as misfit:
         raise Fail(
             f"the call of {name} cannot be matched to its record: {misfit.describe('argument')}. Reach such things "

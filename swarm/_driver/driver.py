@@ -5,8 +5,7 @@ import contextlib
 import logging
 import threading
 import time
-import weakref
-from collections.abc import Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any
 
 from actors import Actor, Barrier, Policy, Supervisor
@@ -28,8 +27,9 @@ log.addHandler(logging.NullHandler())
 
 # An actor is restarted at once, and the machine decides when its step runs again: retries must be counted durably.
 _ESCALATE = Policy(restarts=0)
-_BURST_SECONDS = 0.02  # how long steps may run back to back before what they finished must be committed
+_BURST_SECONDS = 0.025  # how long steps may run back to back before what they finished must be committed
 _LIVE_SECONDS = 0.03  # how long live data may wait for a commit to ride on
+_IDLE_ACTORS = 1000  # kept in memory for their next step
 _LONGEST_SLEEP = 60.0  # so that a jump of the wall clock is noticed
 
 
@@ -50,7 +50,7 @@ class Driver:
         self._loop = asyncio.get_running_loop()
         self._thread = threading.get_ident()
         self._barrier: Barrier[OpenStep, Report] = Barrier()
-        self._actors: weakref.WeakValueDictionary[str, Actor[Execution]] = weakref.WeakValueDictionary()
+        self._actors: dict[str, Actor[Execution]] = {}
         self._executions: dict[OpenStep, Execution] = {}
         self._detached: set[asyncio.Task[None]] = set()
         self._next_commit: list[asyncio.Future[None]] = []
@@ -67,7 +67,7 @@ class Driver:
         """Drive the run. `on_stop` comes before the wait for its tasks, which a step's code can draw out."""
         error: Exception | None = SwarmError(f"the task that drove run {self.id} was cancelled; resume the run")
         with self.spans.run():
-            async with Supervisor() as supervisor:
+            async with Supervisor(gate=self._gate) as supervisor:
                 try:
                     await self._supervise(supervisor)
                     error = None
@@ -105,21 +105,24 @@ class Driver:
             if machine.summary.unwritten:
                 await self._remember()
             now = clock.now()
+            if len(self._actors) > 2 * len(machine.steps.by_id) + _IDLE_ACTORS:
+                self._actors = {name: actor for name, actor in self._actors.items() if name in machine.steps.by_address}
             for step in machine.launch(now):
                 self._post(supervisor, step)
-            await self._pause(now)
+            await self._pause(supervisor, now)
 
     def _post(self, supervisor: Supervisor, step: OpenStep) -> None:
-        if (actor := self._actors.get(step.address)) is None:  # one that stays idle loses its task, and is dropped
+        if (actor := self._actors.get(step.address)) is None:
             actor = supervisor.spawn(step.address, self._handle, policy=_ESCALATE, on_failure=self._crashed)
             self._actors[step.address] = actor
         self._barrier.expect(step)
         execution = self._executions[step] = Execution(self, step)
         actor.tell(execution)
 
+    def _gate(self) -> Awaitable[None] | None:
+        return self.catch_up() if self.is_overdue() else None
+
     async def _handle(self, execution: Execution) -> None:
-        if self.is_overdue():
-            await self.catch_up()
         if self.machine.cancel or self.machine.draining:
             self._arrive(execution, Unstarted())
             return
@@ -138,7 +141,7 @@ class Driver:
         if self._parked:
             _wake(self._parked.pop(execution, []))
 
-    async def _pause(self, now: float) -> None:
+    async def _pause(self, supervisor: Supervisor, now: float) -> None:
         machine, barrier = self.machine, self._barrier
         timer = None
         if (wake_at := machine.wakes_at()) is not None:
@@ -151,6 +154,8 @@ class Driver:
         if timer is not None:
             timer.cancel()
         if barrier.missing or not self._executions:  # those about to finish can share this commit
+            await asyncio.sleep(0)
+        while supervisor.backlog and not self._next_commit:  # the gate asks for a commit when one is overdue
             await asyncio.sleep(0)
 
     async def _remember(self) -> None:

@@ -5,8 +5,6 @@ from __future__ import annotations
 import asyncio
 from typing import TYPE_CHECKING, Any, NoReturn
 
-import anyio
-
 from swarm._driver.calls import Calls
 from swarm._driver.context import current
 from swarm._driver.findings import Findings
@@ -26,6 +24,8 @@ from swarm._model.tracebacks import describe, user_traceback
 if TYPE_CHECKING:
     from swarm._driver.driver import Driver
 
+_CLEAN_UP_SECONDS = 2.0  # a step that has been stopped is cancelled again this often
+
 
 class Execution:
     def __init__(self, driver: Driver, open: OpenStep) -> None:
@@ -44,7 +44,8 @@ class Execution:
         self.ended = False  # nothing that its code does from here on has any effect
         self._verdict: Report | None = None  # set when we stopped it, so that swallowing the cancellation is no use
         self._fault: Fail | None = None  # likewise: catching it does not save the step
-        self._scope: anyio.CancelScope | None = None
+        self._task: asyncio.Task[Any] | None = None  # while the step's code runs
+        self._timer: asyncio.TimerHandle | None = None
 
     async def run(self) -> Report:
         """Whatever the step's code raises is left to its actor's supervision, which brings it to `failed`."""
@@ -57,45 +58,52 @@ class Execution:
             )
         except Misfit as misfit:
             self.fail(misfit.describe("message"))
-        timer = None if role.policy.timeout is None else self._start_timer(role.policy.timeout)
+        if role.policy.timeout is not None:
+            self._start_timer(role.policy.timeout)
+        task = self._task = asyncio.current_task()
+        assert task is not None
         token = current.set(self)
-        value = None
         try:
-            with anyio.CancelScope() as self._scope:
-                try:
-                    value = await role.function(Step(self), message)
-                except asyncio.CancelledError as cancelled:
-                    if isinstance(self._verdict, Raised):
-                        self._verdict.traceback = user_traceback(cancelled).rpartition("\n")[0]  # where it hung
-                    raise
+            value = await role.function(Step(self), message)
+            if task.cancelling():  # it swallowed a cancellation, or has one coming; the next step must not get it
+                await asyncio.sleep(0)
+                while task.uncancel():
+                    pass
         finally:
             current.reset(token)
-            self.ended = True
-            if timer is not None:
-                timer[0].cancel()
+            self.ended, self._task = True, None
+            if self._timer is not None:
+                self._timer.cancel()
         if self._fault is not None:
             raise self._fault
         return self._verdict or self._outcome(value)
 
-    def _start_timer(self, seconds: float) -> list[asyncio.TimerHandle]:
+    def _start_timer(self, seconds: float) -> None:
         def expire() -> None:
             if self.calls is not None and self.calls.waiting_for_money:
-                timer[0] = loop.call_later(seconds, expire)
+                self._start_timer(seconds)
             else:
                 self.stop(Raised(f"TimeoutError: the step took longer than its timeout of {seconds:g} s", None))
 
-        loop = asyncio.get_running_loop()
-        timer = [loop.call_later(seconds, expire)]
-        return timer
+        self._timer = asyncio.get_running_loop().call_later(seconds, expire)
 
     def stop(self, verdict: Report) -> None:
-        if not self.ended and self._scope is not None:
+        if not self.ended and self._task is not None:
             self.ended, self._verdict = True, verdict
-            self._scope.cancel()
+            self._cancel()
+
+    def _cancel(self) -> None:
+        assert self._task is not None
+        self._task.cancel()
+        if self._timer is not None:
+            self._timer.cancel()
+        self._timer = asyncio.get_running_loop().call_later(_CLEAN_UP_SECONDS, self._cancel)
 
     def failed(self, error: BaseException) -> Report:
         self.ended = True
         if self._verdict is not None and self._fault is None:
+            if isinstance(self._verdict, Raised):
+                self._verdict.traceback = user_traceback(error).rpartition("\n")[0]  # where it hung
             return self._verdict
         error = whole = self._fault or error
         while isinstance(error, BaseExceptionGroup):
@@ -171,6 +179,7 @@ class Execution:
                 self.get_calls().warn_of_unreached()
         elif self.driver.machine.flows or (isinstance(report, Waiting) and report.asks):
             self.pin()
+        self.findings = None  # it refers back to us, and a cycle would wait for the garbage collector
 
     def _outcome(self, value: Any) -> Outcome:
         open, limits, signature = self.open, self.limits, self.role.signature

@@ -45,7 +45,7 @@ class Findings(MutableMapping[str, Any]):
     def __contains__(self, key: object) -> bool:
         return isinstance(key, str) and self._view(key) is not ABSENT
 
-    @overload  # type: ignore[override]
+    @overload
     def get(self, key: str, default: Any = None) -> Any: ...
     @overload
     def get(self, key: str, *, type: builtins.type[T]) -> T | None: ...

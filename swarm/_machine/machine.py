@@ -226,7 +226,7 @@ class Machine:
     def wakes_at(self) -> float | None:
         """When there is next something to do, if nothing else happens before."""
         count, cadence = self.steps.count, self.app.cadence if self.app else None
-        moments = [self._expiries[0][0] if self._expiries else None, cadence and self.scribe.due_at(cadence)]
+        moments = [self._expiries[0][0] if self._expiries else None, self.scribe.due_at(cadence) if cadence else None]
         if not self.halted:
             moments.append(self.steps.wakes_at())
         barrier_is_open = self.flows or count[PARKED] == len(self.steps.by_id)

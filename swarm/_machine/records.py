@@ -159,7 +159,8 @@ class Progress:
                 self.parked = True
 
     def _answered(self, slot: Slot) -> None:
-        if self.waits and self.waits.pop(slot, None):
+        if slot in self.waits:
+            del self.waits[slot]
             self.parked = False
 
     def answers(self, slot: Slot) -> bool:

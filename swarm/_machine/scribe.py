@@ -103,12 +103,12 @@ class Scribe:
         summary.weight += added
         if summary.weight < max(summary.weigh_at, _LIGHT_HISTORY):
             return None
-        base = seal(self._draft.snapshot.image())
-        if len(base) * 2 > summary.weight or len(base) > _LARGEST_BASE:
+        size = self._draft.snapshot.size()
+        if size * 2 > summary.weight or size > _LARGEST_BASE:
             summary.weigh_at = summary.weight * 2
             return None
-        summary.weight, summary.weigh_at = len(base), len(base) * 3
-        return base
+        summary.weight, summary.weigh_at = size, size * 3
+        return seal(self._draft.snapshot.image())
 
     def take(self, now: float) -> Commit:
         commit, summary, changes = self.commit, self._summary, self._draft.changes

@@ -6,6 +6,7 @@ order of the fields are part of the stored format.
 """
 
 import hashlib
+import itertools
 from collections import deque
 from typing import Any
 
@@ -106,8 +107,11 @@ class Snapshot:
             list(self.assignments.values()),
         )
 
-    def copy(self) -> "Snapshot":
-        return Snapshot(IMAGE.unpack(pack(self.image())))
+    def size(self) -> int:
+        """About the bytes that it takes when stored, measured a piece at a time to spare memory."""
+        parts = (self.agents.values(), self.findings.values(), self.mailboxes.values(), self.assignments.values())
+        values = itertools.chain(*parts, self.timers.values(), [self.result])
+        return sum(map(len, map(pack, values))) + sum(map(len, itertools.chain(self.agents, self.findings)))
 
     def new_id(self) -> int:
         self.next_id += 1

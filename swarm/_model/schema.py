@@ -81,7 +81,7 @@ def check(plain: Any, schema: Schema) -> None:
     formats = jsonschema.FormatChecker(())
     for name, kind in _LEAVES.items():
         load = codec_for(kind).load
-        formats.checks(name, Misfit)(lambda value, load=load: load(value) is not None)  # type: ignore[misc]
+        formats.checks(name, Misfit)(lambda value, load=load: load(value) is not None)
     rules = jsonschema.Draft202012Validator
     whole = rules.TYPE_CHECKER.redefine("integer", lambda _, value: type(value) is int)  # 1.0 is no int to a codec
     validator = jsonschema.validators.extend(rules, type_checker=whole)(schema, format_checker=formats)  # type: ignore[no-untyped-call]

@@ -199,11 +199,14 @@ class Owner:
 
     async def release(self) -> None:
         """Give up the runs whose drivers broke. While the store cannot be written, they go on looking owned."""
+
+        def give_up(tx: Transaction) -> None:
+            for pk, epoch in leases.items():
+                runs.release(tx, pk, epoch, Stop("interrupted"))
+
         if leases := dict(self._unreleased):
             with contextlib.suppress(SwarmError):
-                await self.host.database.write(
-                    lambda tx: [runs.release(tx, pk, epoch, Stop("interrupted")) for pk, epoch in leases.items()]
-                )
+                await self.host.database.write(give_up)
                 self._unreleased = {pk: epoch for pk, epoch in self._unreleased.items() if leases.get(pk) != epoch}
 
     def drain(self, *, now: bool = False) -> None:

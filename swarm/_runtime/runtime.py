@@ -260,7 +260,7 @@ class Runtime(Upkeep):
         def write(tx: Transaction, row: RunRow) -> Trace | None:
             ask = decisions.decide(tx, row, which, status, answer, by, note, self._clock.now())
             event = "doubt.resolved" if ask and ask.doubt else "approval.decided"
-            return ask and (event, {"id": ask.id, "agent": ask.agent, "status": status, "by": by})
+            return None if ask is None else (event, {"id": ask.id, "agent": ask.agent, "status": status, "by": by})
 
         return await self._control(id, write)
 

@@ -5,6 +5,7 @@ from decimal import Decimal
 
 from msgspec.structs import asdict, replace
 
+from swarm._machine.commit import Stop
 from swarm._machine.content import content_of
 from swarm._machine.controls import Ask
 from swarm._machine.status import ENDED
@@ -27,7 +28,7 @@ from swarm._store.runs import RunRow
 
 
 def state_of(tx: Transaction, row: RunRow, now: float) -> RunState:
-    summary, origin, cancel, stop = row.summary(), row.origin(), row.cancel(), row.stop()
+    summary, origin, cancel, stop = row.summary(), row.origin(), row.cancel(), row.stop() or Stop(row.status)
     asks = control.asks(tx, row.pk) if summary.approvals or summary.doubts else []
     by_role: dict[str, Decimal] = {}
     for line in summary.spends:
@@ -42,22 +43,22 @@ def state_of(tx: Transaction, row: RunRow, now: float) -> RunState:
         app=row.app,
         version=summary.version,
         status=row.status,
-        reason=stop and stop.reason,
-        result=stop and stop.result,
-        error=stop and stop.error,
+        reason=stop.reason,
+        result=stop.result,
+        error=stop.error,
         checkpoint=summary.checkpoint,
         steps=summary.steps,
         spent_usd=float(summary.spent),
         parent=None if origin.parent is None else Parent(origin.parent, row.forked_at or 0),
         cancel_requested=cancel is not None,
-        cancel=cancel and CancelRecord(cancel.by, moment(cancel.at), cancel.reason),
+        cancel=None if cancel is None else CancelRecord(cancel.by, moment(cancel.at), cancel.reason),
         approvals=[_approval(ask, now, row.status) for ask in asks if not ask.doubt],
         doubts=[_doubt(ask) for ask in asks if ask.doubt and ask.status == "pending"],
         kind=origin.kind,
         digest=summary.digest.hex(),
         created_at=moment(row.created),
         updated_at=moment(row.updated),
-        traceback=stop and stop.traceback,
+        traceback=stop.traceback,
         budget_usd=None if summary.budget is None else float(summary.budget),
         spent_by_role={role: float(usd) for role, usd in by_role.items()},
         usage=[
@@ -74,7 +75,7 @@ def state_of(tx: Transaction, row: RunRow, now: float) -> RunState:
         mail=summary.mail,
         timers=summary.timers,
         set_aside=summary.set_aside,
-        cut_off=stop.cut_off if stop else [],
+        cut_off=stop.cut_off,
         sources=summary.sources,
     )
 

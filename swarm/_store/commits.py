@@ -109,23 +109,35 @@ class _Pending(Struct):
 
 
 class Committer:
-    """Commits in a task of its own, so that no cancellation from outside can come between a commit and its answer."""
+    """Commits that arrive while one is under way go together in the next.
+
+    Only the runtime's own tasks submit, so no cancellation from outside comes between a commit and its answer.
+    """
 
     def __init__(self, database: Database, probe: Probe | None) -> None:
         self._database = database
         self._probe = probe
         self._pending: list[_Pending] = []
+        self._busy = False
         self._task: asyncio.Task[None] | None = None
 
-    def submit(
+    async def submit(
         self, job: Callable[[Transaction], Receipt], commit: Commit, then: Callable[[Receipt], None]
-    ) -> asyncio.Future[Receipt]:
+    ) -> Receipt:
         """`job` stores `commit`. `then` runs on the store's thread, once it is durable."""
         loop = asyncio.get_running_loop()
-        self._pending.append(_Pending(job, commit, then, loop.create_future()))
-        if self._task is None:
-            self._task = loop.create_task(self._drain(), name="swarm commits")
-        return self._pending[-1].done
+        pending = _Pending(job, commit, then, loop.create_future())
+        if self._busy:
+            self._pending.append(pending)
+        else:
+            self._busy = True
+            try:
+                await self._commit([pending])
+            finally:
+                self._busy = bool(self._pending)
+                if self._busy:
+                    self._task = loop.create_task(self._drain(), name="swarm commits")
+        return await pending.done
 
     async def join(self) -> None:
         if self._task is not None:
@@ -137,7 +149,7 @@ class Committer:
                 group, self._pending = self._pending, []
                 await self._commit(group)
         finally:
-            self._task = None
+            self._busy, self._task = False, None
 
     async def _commit(self, group: list[_Pending]) -> None:
         probe = self._probe

@@ -196,7 +196,7 @@ class Sqlite:
         if not self._connections:
             raise Refused("this Runtime is closed; use it inside `async with Runtime(...)`")
         job = _Job(guarded)
-        await self._connections[0 if writes else -1].execute_fetchall("", job)  # type: ignore[arg-type]
+        await self._connections[0 if writes else -1].execute_fetchall("", job)
         result: T = job.result
         return result
 
@@ -240,7 +240,7 @@ class Sqlite:
                 self._alive.close()
 
         if self._connections:
-            await self._connections[0].execute_fetchall("", _Job(retire))  # type: ignore[arg-type]
+            await self._connections[0].execute_fetchall("", _Job(retire))
         while self._connections:  # the last one to close checkpoints the WAL, under SQLite's own exclusive lock
             connection = self._connections.pop()
             await connection.close()
