@@ -27,7 +27,7 @@ log.addHandler(logging.NullHandler())
 
 # An actor is restarted at once, and the machine decides when its step runs again: retries must be counted durably.
 _ESCALATE = Policy(restarts=0)
-_BURST_SECONDS = 0.025  # how long steps may run back to back before what they finished must be committed
+_BURST_SECONDS = 0.05  # how long steps may run back to back before what they finished must be committed
 _LIVE_SECONDS = 0.03  # how long live data may wait for a commit to ride on
 _IDLE_ACTORS = 1000  # kept in memory for their next step
 _LONGEST_SLEEP = 60.0  # so that a jump of the wall clock is noticed

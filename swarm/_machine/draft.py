@@ -62,12 +62,10 @@ class Draft:
     def clashes(self, outcome: Outcome) -> list[str]:
         """The keys that another step has changed under this one. Equal values are no clash: a rerun would see them."""
         findings = self.snapshot.findings
-        keys = [
-            key
-            for key, read in outcome.guards
-            if read != (fingerprint(pack(findings[key])) if key in findings else None)
-        ]
-        replaced = set()
+        keys, replaced = [], set()
+        for key, read in outcome.guards:
+            if read != (fingerprint(pack(findings[key])) if key in findings else None):
+                keys.append(key)
         for key, write, _ in outcome.writes:
             if write < APPEND:
                 replaced.add(key)
@@ -107,8 +105,8 @@ class Draft:
     def write(self, key: str, write: int, value: Any) -> None:
         findings = self.snapshot.findings
         if write == PUT:
-            edits = diff(findings[key], value) if key in findings else [[SET, []]]
-            if edits and edits[0][:2] == [SET, []]:
+            edits = diff(findings[key], value) if key in findings else None
+            if edits is None or (edits and edits[0][:2] == [SET, []]):
                 self.do(change.Wrote(key, value))
             elif edits:
                 self.do(change.Edited(key, edits))

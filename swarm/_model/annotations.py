@@ -190,7 +190,10 @@ class _Compiler:
             except NameError as error:
                 raise Misfit(f"{record.name} has an annotation that cannot be resolved: {error}") from None
         for name, required in record.declared().items():
-            record.fields[name] = Field(self.compile(hints.get(name, Any), variables), required)
+            codec = self.compile(hints.get(name, Any), variables)
+            record.fields[name] = Field(codec, required)
+            if isinstance(codec, codecs.Scalar):
+                record.as_is[name] = codec.shape
 
     def _union(self, members: list[Codec]) -> Codec:
         flat = [one for member in members for one in (member.members if isinstance(member, codecs.Union) else [member])]

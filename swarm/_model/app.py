@@ -62,6 +62,7 @@ class Swarm:
         self.cadence = cadence or (Cadence(usd=0.25, seconds=10) if pace == "flow" else None)
         self.limits = limits or Limits()
         self._roles: dict[str, Role] = {}
+        self._mail_codecs: dict[str, Codec] = {}  # by address, to spare parsing it again
         self._migrations: dict[int, Callable[[Any], None]] = {}
         self._lifespan: Callable[[], contextlib.AbstractAsyncContextManager[Any]] | None = None
         self._sources: dict[str, str] = {}  # the version of each file, such as a soul, that the app was built from
@@ -170,9 +171,13 @@ class Swarm:
         return role
 
     def _mail_codec(self, address: str) -> Codec:
+        if type(address) is str and (known := self._mail_codecs.get(address)) is not None:
+            return known
         role = self._role_at(address)
         if role.signature.mail is None:
             raise Misfit(f"{role.name} takes no mail; add the message's type to its annotation")
+        if len(self._mail_codecs) < 10_000:
+            self._mail_codecs[address] = role.signature.mail
         return role.signature.mail
 
     def _letter(self, address: str, message: Any) -> Any:

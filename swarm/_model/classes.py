@@ -29,6 +29,7 @@ class Record(Codec):
         self.cls = cls
         self.name = cls.__name__.partition("[")[0]
         self.fields: dict[str, Field] = {}
+        self.as_is: dict[str, type | None] = {}  # the scalar fields, whose values stand for themselves
         self.aliases: dict[str, str] = {}  # other spellings of a field's name that input may use
         self.tag: tuple[str, Any] | None = None
         self.extras: Codec | None = None  # for fields beyond the declared ones, where the class keeps such
@@ -39,6 +40,7 @@ class Record(Codec):
         raise NotImplementedError
 
     def values(self, value: Any) -> dict[str, Any]:
+        """A new dict of its fields."""
         return {name: getattr(value, name) for name in self.fields}
 
     def build(self, values: dict[str, Any]) -> Any:
@@ -55,12 +57,16 @@ class Record(Codec):
             raise self.expected(value)
         if room <= 0:
             raise too_deep()
-        plain = {}
-        fields = self.fields
-        for name, item in self.values(value).items():
+        plain = self.values(value)
+        fields, as_is, unset = self.fields, self.as_is.get, False
+        for name, item in plain.items():
+            if type(item) is as_is(name):
+                continue
             try:
                 if name in fields:
-                    if item is not msgspec.UNSET:
+                    if item is msgspec.UNSET:
+                        unset = True
+                    else:
                         plain[name] = fields[name][0].dump(item, room - 1)
                 elif self.extras is not None:
                     plain[name] = self.extras.dump(item, room - 1)
@@ -68,6 +74,8 @@ class Record(Codec):
                     raise self._unknown(name)
             except Misfit as misfit:
                 raise misfit.at(f".{name}") from None
+        if unset:
+            plain = {name: item for name, item in plain.items() if item is not msgspec.UNSET}
         if self._validates:
             self.compare(value, self.load(plain))
         return plain
@@ -83,8 +91,11 @@ class Record(Codec):
         if type(plain) is not dict:
             raise self.expected(plain)
         values = {}
-        fields = self.fields
+        fields, as_is = self.fields, self.as_is.get
         for key, item in plain.items():
+            if type(item) is as_is(key):
+                values[key] = item
+                continue
             name = key if key in fields else self.aliases.get(key)
             try:
                 if name is not None:

@@ -6,6 +6,7 @@ and refuses unions of untagged classes.
 
 import base64
 import binascii
+import contextlib
 import json
 import reprlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -18,6 +19,7 @@ from swarm._model.plain import jsonable, pack
 
 NoneType = type(None)
 SCALARS = frozenset({str, int, float, bool, NoneType, bytes})
+_TEXTS = list[str]
 TYPE, VALUE = "$type", "$value"  # how plain data names the member of a union that it stands for
 
 
@@ -219,6 +221,7 @@ class Many(Codec):
         self.native = kind is list
         self._unordered = kind in (set, frozenset)
         self._accepts: tuple[type, ...] = (set, frozenset, list, tuple) if self._unordered else (list, tuple)
+        self._texts = kind is list and isinstance(item, Scalar) and item.shape is str
         # Items of these types stand for themselves, and can be checked and copied with no Python loop.
         self._as_is = {item.shape} if isinstance(item, Scalar) else SCALARS if item.name == "Any" else None
 
@@ -240,6 +243,9 @@ class Many(Codec):
     def load(self, plain: Any) -> Any:
         if type(plain) is not list:
             raise self.expected(plain)
+        if self._texts and len(plain) > 32:  # msgspec checks a long list three times as fast
+            with contextlib.suppress(msgspec.ValidationError):
+                return msgspec.convert(plain, _TEXTS)
         if self._as_is is not None and self._as_is.issuperset(map(type, plain)):
             return self.kind(plain)
         try:

@@ -39,7 +39,8 @@ def _diff(old: Any, new: Any, path: list[Any], edits: list[Edit]) -> None:
 
 def _diff_dict(old: dict[Any, Any], new: dict[Any, Any], path: list[Any], edits: list[Edit]) -> bool:
     """Edit key by key, unless the keys that stay have changed their order."""
-    if not same(list(old), list(islice(new, len(old)))):
+    unmoved = len(old) <= len(new) and all(map(operator.is_, old, new))
+    if not unmoved and not same(list(old), list(islice(new, len(old)))):
         kept = [key for key in old if key in new]
         if not same(kept, list(islice(new, len(kept)))):
             return False
@@ -92,18 +93,18 @@ def _slide(gone: list[Any], come: list[Any]) -> int | None:
 def patch(value: Any, edits: list[Edit]) -> Any:
     """Apply edits, in place where that is possible, and return the result."""
     root = [value]
-    for kind, path, *arguments in edits:
+    for edit in edits:
         holder: Any = root
-        key = 0
-        for part in path:
+        kind, key = edit[0], 0
+        for part in edit[1]:
             holder, key = holder[key], part
-        if kind == SET:
-            holder[key] = arguments[0]
-        elif kind == EXTEND:
-            holder[key] += arguments[0]
+        if kind == EXTEND:
+            holder[key] += edit[2]
+        elif kind == SET:
+            holder[key] = edit[2]
         elif kind == DELETE:
             del holder[key]
         else:
-            start, stop, items = arguments
+            start, stop, items = edit[2:]
             holder[key][start:stop] = items
     return root[0]

@@ -93,7 +93,7 @@ class Runtime(Upkeep):
         budget: Money | None = None,
     ) -> Run:
         """A new run of the same input and outside mail. With `recorded`, the parent's records answer what they can."""
-        app, usd = self._require(app), checks.budget(budget)
+        app, usd = await self._app_for(run, app), checks.budget(budget)
         id = checks.new_run_id(id, app.name)
         parent, (input, letters) = await self._on(run, lambda tx, row: (row, births.arrivals(tx, row)))
         birth = births.started(app, input, None, self._clock.now(), self._turns, letters)
@@ -113,7 +113,7 @@ class Runtime(Upkeep):
         budget: Money | None = None,
     ) -> Run:
         """A new run from a checkpoint. `set` maps `findings.KEY` or `agents.ADDRESS.FIELD` to a new value."""
-        app, usd = self._require(app), checks.budget(budget)
+        app, usd = await self._app_for(run, app), checks.budget(budget)
         id = checks.new_run_id(id, app.name)
         checks.counts(at=at)
         if set is not None and not (isinstance(set, Mapping) and all(isinstance(path, str) for path in set)):
@@ -137,12 +137,12 @@ class Runtime(Upkeep):
         return await self._on(id, lambda tx, row: states.state_of(tx, row, now))
 
     async def list(
-        self, *, status: str | None = None, before: str | None = None, limit: int | None = None
+        self, *, status: str | None = None, asking: bool = False, before: str | None = None, limit: int | None = None
     ) -> builtins.list[RunState]:
-        """Runs, newest first. For the next page, pass the last id as `before`."""
+        """Runs, newest first; with `asking`, those that wait for a person. For the next page, pass the last id as `before`."""
         checks.counts(limit=limit)
         edge = None if before is None else checks.run_id(before)
-        return await self._read(lambda tx: states.listing(tx, self._clock.now(), status, edge, limit))
+        return await self._read(lambda tx: states.listing(tx, self._clock.now(), status, asking, edge, limit))
 
     async def history(
         self, id: str | None = None, *, first: int = 0, limit: int | None = None
@@ -229,6 +229,13 @@ class Runtime(Upkeep):
             raise Refused("this needs an app; make the runtime with Runtime(app)")
         if app is not self._app:
             app._check()
+        return app
+
+    async def _app_for(self, parent: str, given: Swarm | None) -> Swarm:
+        """A fork or replay may run on any app that is named for it, but never on another by accident."""
+        app, theirs = self._require(given), await self._on(parent, lambda tx, row: row.app)
+        if given is None and theirs != app.name:
+            raise Conflict(f"run {parent} belongs to the app {theirs!r}, not {app.name!r}; pass app= to change it")
         return app
 
     async def _create(self, app: Swarm, id: str, birth: Birth, detach: bool) -> bool:

@@ -117,11 +117,15 @@ def full_state_of(tx: Transaction, row: RunRow, now: float, at: int | None) -> R
     return replace(state, **asdict(content_of(snapshot)))
 
 
-def listing(tx: Transaction, now: float, status: str | None, before: str | None, limit: int | None) -> list[RunState]:
+def listing(
+    tx: Transaction, now: float, status: str | None, asking: bool, before: str | None, limit: int | None
+) -> list[RunState]:
     if status is not None and status not in typing.get_args(Status):
         raise Refused(f"there is no status {status!r}; choose from {', '.join(typing.get_args(Status))}")
     stored = ("interrupted", "running") if status == "interrupted" else (status, status)
     clause = "WHERE id IS NOT NULL AND pk < ? " + ("AND status IN (?, ?) " if status else "")
+    if asking:
+        clause += "AND status <> 'failed' AND pk IN (SELECT run FROM asks WHERE status = 'pending') "
     edge = 2**62 if before is None else runs.find(tx, before).pk
     found: list[RunState] = []
     while limit is None or len(found) < limit:
