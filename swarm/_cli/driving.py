@@ -1,6 +1,7 @@
 """The commands that drive a run in the foreground: `run`, `demo`, `resume`, `replay` and `fork`."""
 
 import asyncio
+import logging
 import os
 import sys
 from collections.abc import Awaitable, Callable
@@ -19,7 +20,7 @@ from swarm._cli.report import show_state
 from swarm._cli.signals import Signals, grace_option
 from swarm._machine.status import FINAL
 from swarm._model.app import Swarm
-from swarm._model.errors import Refused, SwarmError
+from swarm._model.errors import Refused, StoreError, SwarmError
 from swarm._model.plain import parse_json
 from swarm._model.views import RunState
 from swarm._runtime.run import Run
@@ -127,7 +128,8 @@ async def replay(cli: Invocation, id: str, app: str | None, new: str | None, gra
     """Run the same input on today's code, and show what differs."""
     state, stored = await _look_up(cli, id)
     loaded = _app_of(state, app, stored)
-    return await _drive(cli, loaded, grace, lambda runtime: runtime.replay(id, id=new, **options), compare=id)
+    options |= {"id": new, "app": None if app is None else loaded}
+    return await _drive(cli, loaded, grace, lambda runtime: runtime.replay(id, **options), compare=id)
 
 
 @command("fork")
@@ -148,13 +150,14 @@ async def fork(
     values = dict(map(_edit, edits))
     state, stored = await _look_up(cli, id)
     loaded = _app_of(state, app, stored)
-    return await _drive(cli, loaded, grace, lambda runtime: runtime.fork(id, set=values, id=new, **options))
+    options |= {"id": new, "app": None if app is None else loaded}
+    return await _drive(cli, loaded, grace, lambda runtime: runtime.fork(id, set=values, **options))
 
 
 def _read_input(file: str, app: Swarm) -> Any:
     most = 8 * app.limits.value_bytes  # JSON in UTF-16, indented, is that much larger than what is stored
     try:
-        with open(sys.stdin.fileno() if file == "-" else file, "rb", closefd=file != "-") as source:  # noqa: PTH123
+        with open(sys.stdin.fileno() if file == "-" else file, "rb", closefd=file != "-") as source:
             data = source.read(most + 1)
     except OSError as error:
         raise Refused(f"cannot read the input file {file!r}: {error.strerror}; give a file of JSON") from None
@@ -202,6 +205,7 @@ async def _drive(
     *,
     compare: str | None = None,
 ) -> int:
+    logging.getLogger("swarm").addFilter(_is_not_raised_too)
     async with cli.runtime(app, grace=grace) as runtime:
         signals = Signals(runtime)
         run = await begin(runtime)
@@ -223,6 +227,10 @@ async def _drive(
         output.say("")
         show_diff(diff)
     return _EXIT_CODES.get(state.status, signals.exit_code or 1)
+
+
+def _is_not_raised_too(record: logging.LogRecord) -> bool:
+    return not any(isinstance(argument, StoreError) for argument in record.args or ())
 
 
 async def _abandon(cli: Invocation, id: str) -> None:

@@ -8,17 +8,31 @@ import shlex
 from collections.abc import Callable, Coroutine
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import click
 
 from swarm._cli import output
 from swarm._model.app import Swarm
+from swarm._model.errors import Refused, SwarmError
+from swarm._model.tracebacks import user_traceback
 from swarm._runtime.runtime import Runtime
 
 Body = Callable[..., Coroutine[Any, Any, int | None]]
 
 _HOME = ".swarm"
+
+
+class _Runtime(Runtime):
+    async def __aenter__(self) -> Self:
+        try:
+            return await super().__aenter__()
+        except SwarmError:
+            raise
+        except Exception as error:
+            raise Refused(
+                f"the app's lifespan raised an error; mend it and try again\n{user_traceback(error)}"
+            ) from None
 
 
 @dataclass(frozen=True)
@@ -30,7 +44,7 @@ class Invocation:
     json: bool
 
     def runtime(self, app: Swarm | None = None, **options: Any) -> Runtime:
-        return Runtime(app, home=self.home, store=self.store, **options)
+        return _Runtime(app, home=self.home, store=self.store, **options)
 
     def answer(self, value: Any, words: str | Callable[[], None]) -> None:
         """Print `value` under --json. Otherwise print `words`, made safe, or call it to do the printing."""

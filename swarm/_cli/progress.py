@@ -1,4 +1,91 @@
+"""A run while it is driven: redrawn in place on a terminal, and as plain lines anywhere else."""
+
+import asyncio
 import contextlib
+import sys
+import time
+from collections.abc import AsyncIterator, Callable, Iterator
+
+from swarm._cli import output
+from swarm._cli.frame import Invocation
+from swarm._cli.report import activity_lines
+from swarm._cli.wording import count, is_cancelling, money, pending, span
+from swarm._model.errors import StoreError
+from swarm._model.views import RunState
+from swarm._runtime.runtime import Runtime
+
+_REDRAW, _NEXT_LINE = 0.15, 1.0  # seconds
+_AGENTS_SHOWN = 8
+
+
 @contextlib.asynccontextmanager
-async def show_progress(cli, runtime, id):
-    yield
+async def show_progress(cli: Invocation, runtime: Runtime, id: str) -> AsyncIterator[None]:
+    if cli.json:
+        yield
+        return
+    live = sys.stdout.isatty() and sys.stderr.isatty() and not output.console().is_dumb_terminal
+
+    async def watch(show: Callable[[RunState], None]) -> None:
+        with contextlib.suppress(StoreError):  # whoever waits for the run reports it
+            while True:
+                await asyncio.sleep(_REDRAW if live else _NEXT_LINE)
+                if (state := await runtime.inspect(id)).status == "running":
+                    show(state)
+
+    with _in_place(id) if live else _in_lines(id) as show:
+        watching = asyncio.create_task(watch(show), name="swarm progress")
+        try:
+            yield
+        finally:
+            watching.cancel()
+            await asyncio.wait([watching])
+
+
+def _figures(state: RunState) -> str:
+    parts = [f"{count(state.busy, 'agent')} busy"]
+    parts += (
+        [f"{state.tasks_done:,}/{state.tasks_total:,} tasks"] if state.tasks_total else [count(state.steps, "step")]
+    )
+    parts += [f"checkpoint {state.checkpoint:,}"]
+    parts += [money(state.spent_usd) + ("" if state.budget_usd is None else f" of {money(state.budget_usd)}")]
+    parts += [count(state.timers, "timer")] if state.timers else []
+    if asks := len(pending(state)) + len(state.doubts):
+        parts.append(f"{asks:,} waiting for a person")
+    return ", ".join([*parts, "cancel pending"] if is_cancelling(state) else parts)
+
+
+@contextlib.contextmanager
+def _in_lines(id: str) -> Iterator[Callable[[RunState], None]]:
+    last = ""
+
+    def show(state: RunState) -> None:
+        nonlocal last
+        if (line := f"{id}: {_figures(state)}") != last:
+            output.say(last := line)
+
+    yield show
+
+
+@contextlib.contextmanager
+def _in_place(id: str) -> Iterator[Callable[[RunState], None]]:
+    from rich.console import Group
+    from rich.live import Live
+    from rich.progress_bar import ProgressBar
+    from rich.spinner import Spinner
+    from rich.table import Table
+    from rich.text import Text
+
+    spinner, began = Spinner("dots", style="cyan"), time.monotonic()
+
+    def show(state: RunState) -> None:
+        head = Table.grid(padding=(0, 1))
+        bar = ProgressBar(state.tasks_total, state.tasks_done, 30, complete_style="cyan", finished_style="cyan")
+        elapsed = Text(span(time.monotonic() - began), "dim")
+        head.add_row(spinner, Text(id, "bold"), *([bar] if state.tasks_total else []), elapsed)
+        agents = activity_lines(state.activity[:_AGENTS_SHOWN])
+        lines = [Text(f"  {line}", "dim", no_wrap=True, overflow="ellipsis") for line in agents]
+        live.update(Group(head, Text(f"  {_figures(state)}"), *lines))
+
+    with Live(console=output.console(), transient=True, refresh_per_second=8) as live:
+        live.console.show_cursor()  # a kill would leave it hidden
+        yield show

@@ -1,2 +1,211 @@
-def show_state(cli, state):
-    print(state.id, state.status, state.result, state.error)
+"""One run at a glance: who is doing what, what is pending, why it stopped, and what to type next."""
+
+from collections.abc import Iterator
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING
+
+from swarm._cli import output
+from swarm._cli.frame import Invocation
+from swarm._cli.output import one_line, safe
+from swarm._cli.wording import COLOURS, ago, clock, count, cut, is_cancelling, lineage, money, pending, span, value
+from swarm._machine.status import ENDED
+from swarm._model.views import Activity, RunState
+
+if TYPE_CHECKING:
+    from rich.text import Text
+
+Row = tuple[str, str]  # a label, and safe text of one line or more
+
+_MOST = 10  # of any one kind of thing; --full shows all
+_LABEL = 12
+_STYLES = {"approval": "yellow", "doubt": "yellow", "cancel": "yellow", "error": "red", "result": "green"}
+_WAITS = {
+    "approval": "for a person to approve",
+    "doubt": "for a person to say whether a call happened",
+    "budget": "for more budget",
+    "idle": "for mail: no agent has work, and the supervisor has not called finish",
+}
+
+
+def show_state(cli: Invocation, state: RunState) -> None:
+    from rich.text import Text
+
+    full = state.agents is not None
+    head = Text.assemble((state.id, "bold"), " ", (state.status, f"bold {COLOURS[state.status]}"), _why(state))
+    rows = [*_facts(state), *_spend(state), *_open(state, None if full else _MOST), *_ending(state, full)]
+    _show(cli, head, [*rows, *_content(state)], state.traceback or _summary(state), list(next_steps(state)))
+
+
+def show_checkpoint(cli: Invocation, state: RunState) -> None:
+    """Only what was so at `state.checkpoint`: the status, result and approvals are today's."""
+    from rich.text import Text
+
+    head = Text.assemble((state.id, "bold"), f" as it was at checkpoint {state.checkpoint}")
+    rows = [next(_facts(state)), ("progress", f"{count(state.steps, 'step')}, {money(state.spent_usd)} spent")]
+    _show(cli, head, [*rows, *_content(state)], None, [(f"fork {state.id} --at {state.checkpoint}", "go on from here")])
+
+
+def _show(cli: Invocation, head: "Text", rows: list[Row], story: str | None, steps: list[tuple[str, str]]) -> None:
+    from rich.text import Text
+
+    lines = [head]
+    for label, text in rows:
+        indented = text.replace("\n", "\n" + " " * _LABEL)
+        lines.append(Text.assemble((f"  {label}".ljust(_LABEL), _STYLES.get(label, "dim")), indented))
+    if story:
+        lines.append(Text(f"\n{safe(story).rstrip()}"))
+    if commands := {one_line(cli.hint(words)): effect for words, effect in steps}:
+        width = max(map(len, commands))
+        lines.append(Text("\nNext:", "bold"))
+        for line, effect in commands.items():
+            lines.append(Text.assemble("  ", (line.ljust(width), "cyan"), (f"  # {effect}", "dim")))
+    output.console().print(Text("\n").join(lines), soft_wrap=True)
+
+
+def next_steps(state: RunState) -> Iterator[tuple[str, str]]:
+    """Commands, each with its effect."""
+    id = state.id
+    if is_cancelling(state):
+        if state.status == "running":
+            yield f"cancel {id} --now", "abandon the running steps"
+        else:
+            yield f"resume {id}", "complete the cancel"
+        return
+    if state.status not in ENDED:
+        for approval in pending(state)[:3]:
+            yield f"approve {id} {approval.id}", "--payload JSON edits it first"
+            yield f"reject {id} {approval.id}", "--note TEXT says why"
+        for doubt in state.doubts[:3]:
+            yield f"resolve {id} {doubt.id} --retry", "it did not happen: make the call"
+            yield f"resolve {id} {doubt.id} --result JSON", "it happened, and returned this"
+    if state.reason == "budget":
+        yield f"resume {id} --budget USD", "go on under a larger total"
+    elif state.reason == "idle":
+        yield f"send {id} supervisor JSON", "give it mail"
+        yield f"cancel {id}", "end it"
+    elif state.status == "waiting" and not pending(state) and not state.doubts:
+        yield f"resume {id}", "go on, now that the approval has expired"
+    elif state.status in ("queued", "interrupted"):
+        yield f"resume {id}", "go on" + (", unless a worker takes it first" if state.status == "queued" else "")
+    elif state.status == "failed":
+        yield f"resume {id}", "try again what failed, on today's code"
+        yield f"resume {id} --fresh-calls", "the same, if a recorded answer is at fault"
+
+
+def _why(state: RunState) -> str:
+    if is_cancelling(state):
+        return ", with a cancel pending"
+    if state.status == "waiting" and state.reason:
+        return f" {_WAITS[state.reason]}"
+    return {"interrupted": ": its process is gone, and its finished work is kept"}.get(state.status, "")
+
+
+def _facts(state: RunState) -> Iterator[Row]:
+    yield "app", ", ".join(filter(None, [one_line(state.app), f"version {state.version}", lineage(state)]))
+    parts = [f"checkpoint {state.checkpoint:,}", count(state.steps, "step")]
+    parts += [f"{state.tasks_done:,} of {count(state.tasks_total, 'task')} done"] if state.tasks_total else []
+    parts += [f"{state.mail:,} in mailboxes"] if state.mail else []
+    parts += [count(state.timers, "timer")] if state.timers else []
+    yield "progress", ", ".join(parts)
+    if state.status in ENDED:
+        yield "ended", f"{ago(state.updated_at)}, after {span((state.updated_at - state.created_at).total_seconds())}"
+    else:
+        yield "started", f"{ago(state.created_at)}; last changed {ago(state.updated_at)}"
+    if state.sources:
+        yield "souls", "\n".join(one_line(f"{name}  {', '.join(used)}") for name, used in state.sources.items())
+
+
+def _spend(state: RunState) -> Iterator[Row]:
+    if state.spent_usd or state.usage or state.budget_usd is not None:
+        lines = [money(state.spent_usd) + ("" if state.budget_usd is None else f" of {money(state.budget_usd)}")]
+        width = max(map(len, state.spent_by_role), default=0)
+        for role, usd in state.spent_by_role.items():
+            lines.append(f"{role:{width}}  {money(usd)}")
+            for use in state.usage:
+                if use.role == role:
+                    price = money(use.usd) if use.priced else "unpriced, so not counted in full"
+                    lines.append(f"  {use.model}: {use.input_tokens:,} tokens in, {use.output_tokens:,} out, {price}")
+        yield "spent", "\n".join(map(one_line, lines))
+    if state.reused_calls or state.kind == "replay":
+        yield "reused", f"{count(state.reused_calls, 'recorded call')}, which saved {money(state.saved_usd)}"
+
+
+def activity_lines(activity: list[Activity]) -> Iterator[str]:
+    agents = [one_line(step.agent, 40) for step in activity]
+    width = max(map(len, agents), default=0)
+    for agent, step in zip(agents, activity, strict=True):
+        attempt = f"  (attempt {step.attempt})" if step.attempt > 1 else ""
+        error = f"  {one_line(step.error, 100)}" if step.error and step.state == "retrying" else ""
+        yield f"{agent:{width}}  {step.state:8}  {one_line(step.message, 80)}{attempt}{error}"
+
+
+def _open(state: RunState, most: int | None) -> Iterator[Row]:
+    if shown := state.activity[:most]:
+        unseen = state.busy - sum(step.state == "running" for step in shown)
+        yield "agents", "\n".join([*activity_lines(shown), *([f"and {unseen:,} more are busy"] if unseen > 0 else [])])
+    if (cancel := state.cancel) is not None:
+        yield (
+            "cancel",
+            one_line(f"{_by(cancel.by)}at {clock(cancel.at)}{f': {cancel.reason}' if cancel.reason else ''}"),
+        )
+    waiting = pending(state)
+    for approval in waiting[:most]:
+        lines = [
+            one_line(f"{approval.id}  {approval.title}"),
+            f"asked by {one_line(approval.agent)} {ago(approval.opened_at)}",
+        ]
+        if approval.expires_at is not None:
+            lines[1] += f"; expires in {span((approval.expires_at - datetime.now(UTC)).total_seconds())}"
+        lines += [] if approval.payload is None else [value(approval.payload, most and 10_000)]
+        yield "approval", "\n".join(lines)
+    for doubt in state.doubts[:most]:
+        arguments = [*map(value, doubt.args), *(f"{one_line(key)}={value(item)}" for key, item in doubt.kwargs.items())]
+        call = f"{doubt.id}  {one_line(doubt.call)}({', '.join(arguments)})"
+        yield "doubt", f"{call}\n{one_line(f'{doubt.agent}: {doubt.why}')}\nidempotency key {doubt.idempotency_key}"
+    if most and (more := len(waiting[most:]) + len(state.doubts[most:])):
+        yield "", f"and {more:,} more wait; --full shows them"
+    if decided := [approval for approval in state.approvals if approval.status != "pending"][-(most or 0) :]:
+        lines = [
+            f"{one.id}  {one.status} {_by(one.by)} {one.title}{f'  ({one.note})' if one.note else ''}"
+            for one in decided
+        ]
+        yield "decided", "\n".join(one_line(line, 300) for line in lines)
+    if state.set_aside:
+        yield "set aside", "\n".join(one_line(f"mail to {mail['to']}: {mail['why']}", 500) for mail in state.set_aside)
+    if state.cut_off:
+        calls = [one_line(f"{call['agent']}'s call of {call['call']}") for call in state.cut_off[:most]]
+        unseen = len(state.cut_off) - len(calls)
+        yield "cut off", "\n".join([*calls, *([f"and {unseen:,} more"] if unseen else [])])
+
+
+def _by(who: str | None) -> str:
+    return f"by {who} " if who else ""
+
+
+def _ending(state: RunState, full: bool) -> Iterator[Row]:
+    if state.error:
+        yield "error", safe(state.error)
+    if state.status == "completed" and (full or not _summary(state)):
+        most = None if full else 4_000
+        yield "result", cut(state.result, most) if isinstance(state.result, str) else value(state.result, most)
+
+
+def _summary(state: RunState) -> str | None:
+    """The demo's result holds its own report."""
+    summary = state.result.get("summary") if state.app == "demo" and isinstance(state.result, dict) else None
+    return summary if isinstance(summary, str) else None
+
+
+def _content(state: RunState) -> Iterator[Row]:
+    if state.agents is None:
+        return
+    yield "snapshot", f"{state.id}@{state.checkpoint}, digest {state.digest[:16]}"
+    mail = (state.mailboxes or {}).items()
+    parts = {
+        "states": list(state.agents.items()),
+        "findings": list((state.findings or {}).items()),
+        "mail": [(f"{one['sender'] or 'outside'} to {to}", one["message"]) for to, box in mail for one in box],
+        "tasks": [(one["agent"] or one["role"], one["task"]) for one in state.assignments or []],
+    }
+    for label, entries in parts.items():
+        yield label, "\n".join(f"{one_line(name)}: {value(item, None)}" for name, item in entries) or "none"

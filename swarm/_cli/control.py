@@ -1,0 +1,114 @@
+"""`cancel`, `approve`, `reject`, `resolve` and `send`. Each writes one durable row, and none runs a step."""
+
+import getpass
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+from msgspec import UNSET
+
+from swarm._cli import output
+from swarm._cli.frame import Invocation, command
+from swarm._cli.report import show_state
+from swarm._model.errors import Refused
+from swarm._model.plain import parse_json
+from swarm._model.views import RunState
+
+F = TypeVar("F", bound=Callable[..., Any])
+
+
+def _user() -> str | None:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # a container may run as a number with no name
+        return None
+
+
+_by = click.option("--by", metavar="WHO", default=_user, help="Who decided. By default, your user name.")
+
+
+def _decision(body: F) -> F:
+    body = click.option("--note", metavar="TEXT", help="A note for the agent and the record.")(body)
+    body = click.option("--payload", metavar="JSON", help="The payload as edited. It must fit its type.")(body)
+    return click.argument("id")(click.argument("approval", required=False)(_by(body)))
+
+
+@command("cancel")
+@click.argument("id")
+@_by
+@click.option("--reason", metavar="TEXT", help="Why, for the record.")
+@click.option("--now", is_flag=True, help="Abandon the running steps, where otherwise they finish and are kept.")
+async def cancel(cli: Invocation, id: str, by: str | None, reason: str | None, now: bool) -> None:
+    """End a run for good. No further step starts."""
+    async with cli.runtime() as runtime:
+        state = await runtime.cancel(id, by=by, reason=reason, now=now)
+    cli.answer(state, lambda: show_state(cli, state))
+
+
+@command("approve")
+@_decision
+async def approve(cli: Invocation, id: str, approval: str | None, payload: str | None, **options: Any) -> None:
+    """Approve what a run asks.
+
+    APPROVAL is needed only when several wait. A decision is final.
+    """
+    async with cli.runtime() as runtime:
+        state = await runtime.approve(id, approval, payload=_given(payload, "--payload"), **options)
+    _confirm(cli, "Approved.", state)
+
+
+@command("reject")
+@_decision
+async def reject(cli: Invocation, id: str, approval: str | None, payload: str | None, **options: Any) -> None:
+    """Reject what a run asks.
+
+    APPROVAL is needed only when several wait. A decision is final.
+    """
+    async with cli.runtime() as runtime:
+        state = await runtime.reject(id, approval, payload=_given(payload, "--payload"), **options)
+    _confirm(cli, "Rejected.", state)
+
+
+@command("resolve")
+@click.argument("id")
+@click.argument("doubt", required=False)
+@click.option("--retry", is_flag=True, help="The call did not happen, so make it.")
+@click.option("--result", metavar="JSON", help="The call happened, and returned this.")
+@_by
+async def resolve(cli: Invocation, id: str, doubt: str | None, retry: bool, result: str | None, by: str | None) -> None:
+    """Say whether a call_once in doubt happened.
+
+    DOUBT is needed only when several wait.
+    """
+    if retry == (result is not None):
+        raise Refused("give either --retry (the call did not happen) or --result JSON (it did), and not both")
+    async with cli.runtime() as runtime:
+        state = await runtime.resolve(id, doubt, retry=retry, result=_given(result, "--result"), by=by)
+    _confirm(cli, "Resolved.", state)
+
+
+@command("send", context_settings={"ignore_unknown_options": True})  # so that the message can be -1
+@click.argument("id")
+@click.argument("to")
+@click.argument("message", metavar="JSON")
+@click.option("--key", metavar="KEY", help="Requests with the same key are delivered once.")
+async def send(cli: Invocation, id: str, to: str, message: str, key: str | None) -> None:
+    """Send mail to an agent of a run.
+
+    TO is role/name or supervisor.
+    """
+    async with cli.runtime() as runtime:
+        state = await runtime.send(id, to, parse_json(message, "the message"), key=key)
+    _confirm(cli, "Sent.", state)
+
+
+def _given(text: str | None, what: str) -> Any:
+    return UNSET if text is None else parse_json(text, what)
+
+
+def _confirm(cli: Invocation, done: str, state: RunState) -> None:
+    def show() -> None:
+        output.say(done)
+        show_state(cli, state)
+
+    cli.answer(state, show)

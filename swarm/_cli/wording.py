@@ -1,0 +1,75 @@
+"""Numbers, times, values and statuses as people read them."""
+
+import json
+from datetime import UTC, datetime
+from typing import Any
+
+from swarm._cli.output import safe
+from swarm._model.plain import jsonable
+from swarm._model.views import ApprovalRecord, RunState
+
+COLOURS = {
+    "queued": "blue",
+    "running": "cyan",
+    "waiting": "yellow",
+    "interrupted": "magenta",
+    "completed": "green",
+    "failed": "red",
+    "cancelled": "default",
+}
+
+
+def count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def money(usd: float) -> str:
+    """Cents, and as many more places as a small amount needs."""
+    whole, _, places = f"{usd:,.6f}".partition(".")
+    return f"${whole}.{places.rstrip('0'):0<2}"
+
+
+def span(seconds: float) -> str:
+    for unit, size in (("d", 86_400), ("h", 3_600), ("min", 60)):
+        if seconds >= 2 * size:
+            return f"{seconds / size:,.0f} {unit}"
+    return f"{max(seconds, 0):.{1 if seconds < 10 else 0}f} s"
+
+
+def ago(moment: datetime) -> str:
+    seconds = (datetime.now(UTC) - moment).total_seconds()
+    return "just now" if seconds < 10 else f"{span(seconds)} ago"
+
+
+def clock(moment: datetime) -> str:
+    return f"{moment:%Y-%m-%d %H:%M:%S} UTC"
+
+
+def value(data: Any, most: int | None = 2_000) -> str:
+    """JSON: on one line if it is short, and cut after `most` characters."""
+    plain = jsonable(data)
+    text = json.dumps(plain, ensure_ascii=False)
+    if len(text) > 80 and (most is None or len(text) <= most):
+        spread = json.dumps(plain, ensure_ascii=False, indent=2)
+        text = spread if most is None or spread.count("\n") < 30 else text
+    return cut(text, most)
+
+
+def cut(text: str, most: int | None) -> str:
+    if most is not None and len(text) > most:
+        text = f"{text[:most]}\n... and {len(text) - most:,} more characters, which --json shows"
+    return safe(text)
+
+
+def pending(state: RunState) -> list[ApprovalRecord]:
+    return [approval for approval in state.approvals if approval.status == "pending"]
+
+
+def lineage(state: RunState) -> str:
+    if state.parent is None:
+        return ""
+    return f"{state.kind} of {state.parent.run}" + (f"@{state.parent.checkpoint}" if state.kind == "fork" else "")
+
+
+def is_cancelling(state: RunState) -> bool:
+    return state.cancel_requested and state.status != "cancelled"
