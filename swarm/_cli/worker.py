@@ -1,0 +1,38 @@
+"""`swarm worker`: drive the runs of an app that have work and no owner."""
+
+import click
+
+from swarm._cli import output
+from swarm._cli.frame import Invocation, command
+from swarm._cli.loading import load_app
+from swarm._cli.signals import Signals, grace_option
+
+
+@command("worker")
+@click.argument("app")
+@click.option(
+    "--max-runs",
+    type=click.IntRange(1),
+    default=1000,
+    envvar="SWARM_MAX_RUNS",
+    show_envvar=True,
+    show_default=True,
+    metavar="N",
+    help="The most runs to drive at once.",
+)
+@grace_option
+async def worker(cli: Invocation, app: str, max_runs: int, grace: float) -> int:
+    """Drive APP's queued and interrupted runs until stopped.
+
+    Start as many as you like on one store. Each takes only its own app's runs, at versions that it can run or migrate.
+    On SIGTERM or Ctrl-C it lets running steps finish, hands its runs over, and exits 128+N.
+    """
+    loaded = load_app(app)
+    async with cli.runtime(loaded, adopt=True, grace=grace, max_runs=max_runs) as runtime:
+        signals = Signals(runtime)
+        _, owner = await runtime._parts()
+        store = owner.host.database.name
+        output.warn(f"Working on the runs of {loaded.name} (version {loaded.version}) in {store}.")
+        code = await signals.wait()
+    cli.answer({"app": loaded.name, "version": loaded.version, "store": store}, lambda: output.warn("Stopped."))
+    return code
