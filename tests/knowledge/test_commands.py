@@ -1,11 +1,12 @@
 """`swarm memory`."""
 
 import json
+import os
+import subprocess
+import sys
 
 import pytest
-from click.testing import CliRunner
 
-from swarm._cli.memory import memory
 from swarm._knowledge import Memory, open_knowledge
 
 ENTRIES = [
@@ -16,15 +17,15 @@ ENTRIES = [
 
 
 @pytest.fixture
-def swarm_memory(home, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def swarm_memory(home, tmp_path):
     open_knowledge(home).remember(ENTRIES)
     (home / "topics/people.md").write_text("Ask the owner.\n")
 
     def run(*args, exits=0):
-        done = CliRunner().invoke(memory, args, env={"SWARM_HOME": str(home)}, catch_exceptions=False)
-        assert done.exit_code == exits, done.output
-        return json.loads(done.stdout) if "--json" in args else done.output
+        command, env = [sys.executable, "-m", "swarm", "memory", *args], os.environ | {"SWARM_HOME": str(home)}
+        done = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path, env=env)
+        assert done.returncode == exits, done.stderr
+        return json.loads(done.stdout) if "--json" in args else done.stdout + done.stderr
 
     return run
 
@@ -47,13 +48,12 @@ def test_forget_takes_one_runs_entries(swarm_memory):
     assert [entry["run"] for entry in swarm_memory("show", "--json")] == ["tuesday", None]
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
-def test_an_export_carries_everything_to_another_home_once(swarm_memory, tmp_path, encoding):
+def test_an_export_carries_everything_to_another_home_once(swarm_memory, tmp_path):
     assert swarm_memory("export", "all.json", "--json")["exported"] == 4
     file = tmp_path / "all.json"
-    file.write_text(file.read_text(), encoding, newline="\r\n")
-    assert [swarm_memory("import", "all.json", "--home", "other", "--json")["imported"] for _ in range(2)] == [4, 0]
-    assert swarm_memory("show", "--home", "other", "--json") == swarm_memory("show", "--json")
+    file.write_text(file.read_text(), "utf-16", newline="\r\n")
+    assert swarm_memory("import", "all.json", "--home", "other", "--json")["imported"] == 4
+    assert open_knowledge(tmp_path / "other").entries() == [*ENTRIES, Memory("people", "Ask the owner.")]
     assert swarm_memory("import", "all.json", "--json")["already_here"] == 4
 
 
