@@ -152,10 +152,10 @@ def serve(site: type[BaseHTTPRequestHandler]) -> Iterator[str]:
 async def main(url: str) -> None:
     async with Runtime(app, home=None) as runtime:  # the site goes when we do, so there is nothing to resume
         run = await runtime.start(url)
-        site = await run.result()
-    for page, title in site["pages"].items():
+        site = await run.result(type=Site)
+    for page, title in site.pages.items():
         print(page, title)
-    for page, problem in site["broken"].items():
+    for page, problem in site.broken.items():
         print(page, "is broken:", problem)
 
 

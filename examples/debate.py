@@ -78,7 +78,7 @@ def choose(motion: Motion, weights: dict[str, float]) -> tuple[str, str]:
 
 @app.agent(state=Mind, spawn=True, batch=True)
 async def debater(step: Step[Mind], mail: list[Floor | Speech]) -> None:
-    motion = step.findings.get("motion", type=Motion)
+    motion = step.findings.get("motion", SAMPLE, type=Motion)
     mine = next(concern for concern in concerns(motion) if seat(motion, concern) == step.address)
     weights = step.state.weights
     weights.setdefault(mine, 1.0)
@@ -107,7 +107,7 @@ async def chair(step: Step[Minutes], message: Start[Motion | None] | Speech) -> 
                 raise Fail("there is nothing to debate; give at least one option, with a score for some concern")
             step.findings["motion"] = motion
         case Speech(turn=turn):
-            motion = step.findings.get("motion", type=Motion)
+            motion = step.findings.get("motion", SAMPLE, type=Motion)
             minutes.votes.append(message.backs)
             minutes.transcript.append(f"Turn {turn}, for {message.concern}: {message.backs}, as {message.reason}.")
             if len(minutes.votes) < len(concerns(motion)):

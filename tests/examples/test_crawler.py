@@ -11,8 +11,7 @@ from swarm import Runtime, SwarmError
 async def crawl(url):
     async with Runtime(crawler.app, home=None) as runtime:
         run = await runtime.start(url)
-        await run.result()
-        return (await run.wait()).result
+        return await run.result()
 
 
 async def test_each_page_is_fetched_once_however_many_link_to_it():

@@ -5,8 +5,7 @@ from swarm import Runtime
 async def debate(motion):
     async with Runtime(app, home=None) as runtime:
         run = await runtime.start(motion)
-        await run.result()
-        return (await run.wait()).result
+        return await run.result()
 
 
 async def test_debaters_who_start_apart_come_to_agree():
