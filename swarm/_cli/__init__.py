@@ -1,5 +1,6 @@
 """The `swarm` command. A command's module is imported only when that command is used."""
 
+import contextlib
 import importlib
 import signal
 import sys
@@ -65,17 +66,23 @@ def main() -> NoReturn:
     code = 2
     try:
         code = _swarm.main(prog_name="swarm", standalone_mode=False) or 0
+        output.flush()
     except click.exceptions.NoArgsIsHelpError as error:
         output.warn(error.format_message())
     except click.ClickException as error:
         where = getattr(error, "ctx", None)
-        _refuse(f"{error.format_message()}\n`{where.command_path if where else 'swarm'} --help` shows how to use it.")
+        cause = output.without_passwords(error.format_message())
+        _refuse(f"{cause}\n`{where.command_path if where else 'swarm'} --help` shows how to use it.")
     except SwarmError as error:
         _refuse(str(error))
     except (click.Abort, KeyboardInterrupt):
         code = 128 + signal.SIGINT
         _refuse("interrupted")
-    output.flush()
+    except OSError as error:  # such as a full disk under standard output
+        code = 1
+        with contextlib.suppress(OSError):
+            output.flush()
+        _refuse(str(error))
     sys.exit(code)
 
 

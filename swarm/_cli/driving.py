@@ -72,10 +72,19 @@ async def run(
     input = None if text is None else parse_json(text, "--input")
     if file is not None:
         input = _read_input(file, loaded)
+
+    async def start(runtime: Runtime) -> Run:
+        try:
+            return await runtime.start(input, id=id, budget=budget, detach=detach)
+        except Refused as refusal:
+            if text is None and file is None and "input" in str(refusal):
+                raise Refused(f"{refusal}. Give the input with --input JSON or --input-file FILE") from None
+            raise
+
     if not detach:
-        return await _drive(cli, loaded, grace, lambda runtime: runtime.start(input, id=id, budget=budget))
+        return await _drive(cli, loaded, grace, start)
     async with cli.runtime(loaded) as runtime:
-        state = await runtime.inspect((await runtime.start(input, id=id, budget=budget, detach=True)).id)
+        state = await runtime.inspect((await start(runtime)).id)
     cli.answer(state, lambda: show_state(cli, state))
     return 0
 
@@ -209,17 +218,18 @@ async def _drive(
     async with cli.runtime(app, grace=grace) as runtime:
         signals = Signals(runtime)
         run = await begin(runtime)
-        signals.last_words = lambda: asyncio.run(_abandon(cli, run.id))
         if signals.exit_code:  # it came before the store was open
             runtime._drain()
         try:
-            async with show_progress(cli, runtime, run.id):
+            async with show_progress(cli, runtime, run.id) as clear:
+                signals.last_words = lambda: asyncio.run(_abandon(cli, run.id, clear))
                 state = await run.wait()
             diff = await runtime.diff(compare, run.id) if compare and not cli.json else None
         except SwarmError as error:  # not a refusal: the run exists, and has done work
             output.error(str(error), as_json=cli.json)
             return 1
-        signals.last_words = lambda: None
+        finally:
+            signals.last_words = lambda: None
         cli.answer(state, lambda: show_state(cli, state))
     if diff is not None:
         from swarm._cli.upkeep import show_diff
@@ -233,10 +243,12 @@ def _is_not_raised_too(record: logging.LogRecord) -> bool:
     return not any(isinstance(argument, StoreError) for argument in record.args or ())
 
 
-async def _abandon(cli: Invocation, id: str) -> None:
+async def _abandon(cli: Invocation, id: str, clear: Callable[[], None]) -> None:
     """The loop is blocked and the process is about to end, so show the run as that will leave it."""
+    clear()
     async with cli.runtime() as runtime:
         state = await runtime.inspect(id)
         if state.status == "running":
-            state = replace(state, status="interrupted", busy=0)
+            steps = [replace(step, state="queued") if step.state == "running" else step for step in state.activity]
+            state = replace(state, status="interrupted", busy=0, activity=steps)
         cli.answer(state, lambda: show_state(cli, state))

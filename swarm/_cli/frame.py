@@ -3,7 +3,6 @@
 import asyncio
 import functools
 import os
-import re
 import shlex
 from collections.abc import Callable, Coroutine
 from dataclasses import dataclass
@@ -61,7 +60,7 @@ class Invocation:
         if self.home != Path(os.environ.get("SWARM_HOME") or _HOME):
             line += f" --home {shlex.quote(str(self.home))}"
         if self.store and self.store != os.environ.get("SWARM_STORE"):
-            line += f" --store {shlex.quote(_without_password(self.store))}"
+            line += f" --store {shlex.quote(output.without_passwords(self.store))}"
         return line
 
 
@@ -73,8 +72,8 @@ def command(name: str, *, group: click.Group | None = None, **settings: Any) -> 
         def run(home: str, store: str | None, as_json: bool, **options: Any) -> int | None:
             if as_json:
                 output.reserve_stdout()
-            if not home:
-                raise click.UsageError("--home is empty; give a folder")
+            if not home or os.path.expanduser(home).startswith("~"):  # noqa: PTH111 (Path's raises on an unknown user)
+                raise Refused(f"--home {home!r} names no folder; give a path")
             return asyncio.run(body(Invocation(Path(home), store or None, as_json), **options))
 
         declared: click.Command = (group.command if group else click.command)(name, **settings)(run)
@@ -87,8 +86,3 @@ def command(name: str, *, group: click.Group | None = None, **settings: Any) -> 
         return declared
 
     return declare
-
-
-def _without_password(url: str) -> str:
-    url = re.sub(r"(://[^:/]*):.*@", r"\1@", url)
-    return re.sub(r"(?<=[?&])\w*password=[^&]*&?", "", url).rstrip("?&")

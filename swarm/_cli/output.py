@@ -28,6 +28,11 @@ def one_line(text: object, width: int | None = None) -> str:
     return line if width is None or len(line) <= width else line[: width - 3] + "..."
 
 
+def without_passwords(text: str) -> str:
+    text = re.sub(r"(://[^:/\s]*):.*@", r"\1@", text)
+    return re.sub(r"(?<=[?&])\w*password=[^&\n]*&?", "", text).rstrip("?&")
+
+
 def prepare() -> None:
     """No character is an error on either stream, and the runtime's warnings reach standard error."""
     for name, descriptor in (("stdout", 1), ("stderr", 2)):
@@ -93,8 +98,11 @@ def _write(stream: TextIO, text: str) -> None:
     try:
         stream.write(text)
         stream.flush()
-    except BrokenPipeError:  # a reader that has seen enough is no reason to stop a run
+    except OSError as error:
         _discard(stream.fileno())
+        # A reader that has seen enough is no reason to stop a run, and nor is a warning that cannot be shown.
+        if not isinstance(error, BrokenPipeError) and stream is not sys.stderr:
+            raise
 
 
 def _discard(descriptor: int) -> None:

@@ -19,23 +19,25 @@ _AGENTS_SHOWN = 8
 
 
 @contextlib.asynccontextmanager
-async def show_progress(cli: Invocation, runtime: Runtime, id: str) -> AsyncIterator[None]:
+async def show_progress(cli: Invocation, runtime: Runtime, id: str) -> AsyncIterator[Callable[[], None]]:
+    """Gives a function that clears the display early, from any thread."""
     if cli.json:
-        yield
+        yield lambda: None
         return
     live = sys.stdout.isatty() and sys.stderr.isatty() and not output.console().is_dumb_terminal
 
     async def watch(show: Callable[[RunState], None]) -> None:
-        with contextlib.suppress(StoreError):  # whoever waits for the run reports it
+        with contextlib.suppress(StoreError, OSError):  # whoever waits for the run meets these too, and reports them
             while True:
-                await asyncio.sleep(_REDRAW if live else _NEXT_LINE)
                 if (state := await runtime.inspect(id)).status == "running":
                     show(state)
+                await asyncio.sleep(_REDRAW if live else _NEXT_LINE)
 
-    with _in_place(id) if live else _in_lines(id) as show:
+    with contextlib.ExitStack() as display:
+        show = display.enter_context(_in_place(id)) if live else _in_lines(id)
         watching = asyncio.create_task(watch(show), name="swarm progress")
         try:
-            yield
+            yield display.close
         finally:
             watching.cancel()
             await asyncio.wait([watching])
@@ -54,8 +56,7 @@ def _figures(state: RunState) -> str:
     return ", ".join([*parts, "cancel pending"] if is_cancelling(state) else parts)
 
 
-@contextlib.contextmanager
-def _in_lines(id: str) -> Iterator[Callable[[RunState], None]]:
+def _in_lines(id: str) -> Callable[[RunState], None]:
     last = ""
 
     def show(state: RunState) -> None:
@@ -63,7 +64,7 @@ def _in_lines(id: str) -> Iterator[Callable[[RunState], None]]:
         if (line := f"{id}: {_figures(state)}") != last:
             output.say(last := line)
 
-    yield show
+    return show
 
 
 @contextlib.contextmanager
@@ -86,6 +87,8 @@ def _in_place(id: str) -> Iterator[Callable[[RunState], None]]:
         lines = [Text(f"  {line}", "dim", no_wrap=True, overflow="ellipsis") for line in agents]
         live.update(Group(head, Text(f"  {_figures(state)}"), *lines))
 
-    with Live(console=output.console(), transient=True, refresh_per_second=8) as live:
+    with Live(
+        Spinner("dots", Text(id, "bold"), style="cyan"), console=output.console(), transient=True, refresh_per_second=8
+    ) as live:
         live.console.show_cursor()  # a kill would leave it hidden
         yield show

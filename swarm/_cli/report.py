@@ -8,7 +8,7 @@ from swarm._cli import output
 from swarm._cli.frame import Invocation
 from swarm._cli.output import one_line, safe
 from swarm._cli.wording import COLOURS, ago, clock, count, cut, is_cancelling, lineage, money, pending, span, value
-from swarm._machine.status import ENDED
+from swarm._machine.status import ENDED, FINAL
 from swarm._model.views import Activity, RunState
 
 if TYPE_CHECKING:
@@ -97,7 +97,7 @@ def _why(state: RunState) -> str:
         return ", with a cancel pending"
     if state.status == "waiting" and state.reason:
         return f" {_WAITS[state.reason]}"
-    return {"interrupted": ": its process is gone, and its finished work is kept"}.get(state.status, "")
+    return {"interrupted": ": no process drives it, and its finished work is kept"}.get(state.status, "")
 
 
 def _facts(state: RunState) -> Iterator[Row]:
@@ -140,7 +140,7 @@ def activity_lines(activity: list[Activity]) -> Iterator[str]:
 
 
 def _open(state: RunState, most: int | None) -> Iterator[Row]:
-    if shown := state.activity[:most]:
+    if state.status not in FINAL and (shown := state.activity[:most]):
         unseen = state.busy - sum(step.state == "running" for step in shown)
         yield "agents", "\n".join([*activity_lines(shown), *([f"and {unseen:,} more are busy"] if unseen > 0 else [])])
     if (cancel := state.cancel) is not None:

@@ -61,9 +61,10 @@ async def init(cli: Invocation, llm: bool) -> None:
     write = _write_app
     if llm:
         try:
-            from swarm.llm._team import write_starter as write
+            from swarm.llm._team import write_starter
         except ImportError as error:
             raise lacks_llm("--llm", error) from None
+        write = write_starter
     had_home = cli.home.expanduser().is_dir()
     async with cli.runtime() as runtime:
         await runtime._parts(create=True)
