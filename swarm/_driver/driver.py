@@ -136,6 +136,8 @@ class Driver:
         self._arrive(execution, execution.failed(error))
 
     def _arrive(self, execution: Execution, report: Report) -> None:
+        if self.host.probe is not None:
+            self.host.probe.stepped(execution, report)
         self._arrived = True
         self._barrier.arrive(execution.open, report)
         if self._parked:

@@ -39,11 +39,11 @@ class Threads:
         if thread is not None:
             thread.start()
         result, error = await future
-        if isinstance(error, StopIteration):  # it cannot pass through a coroutine
-            raise RuntimeError("the function raised StopIteration") from error
-        if error is not None:
-            raise error
-        return result
+        if error is None:
+            return result
+        if isinstance(error, StopIteration) or not isinstance(error, Exception):  # these mean other things to asyncio
+            raise RuntimeError(f"the function raised {error!r}") from error
+        raise error
 
     def _work(self) -> None:
         me = threading.current_thread()

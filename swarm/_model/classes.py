@@ -237,7 +237,11 @@ class Adapted(Codec):
             return _validated(lambda: self._adapter.dump_python(value, mode=mode, round_trip=True, warnings="error"))
 
         try:
-            plain = self._loose.dump(spell("python"), room)
+            if type(spelt := spell("python")) is type(value) and not isinstance(
+                spelt, dict | list | str | bytes | float
+            ):
+                spelt = spell("json")  # pydantic left it as it was
+            plain = self._loose.dump(spelt, room)
         except Misfit:
             plain = self._loose.dump(spell("json"), room)
         loaded = self.load(plain)

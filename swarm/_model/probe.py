@@ -23,6 +23,12 @@ class Probe:
     def step(self, execution: Any) -> None:
         """A step's code is about to run."""
 
+    def stepped(self, execution: Any, report: Any) -> None:
+        """An attempt has ended, and the machine has not yet heard of it."""
+
+    def committed(self, commit: Any) -> None:
+        """A commit is durable. Reached on the store's thread, just before `commit.*.after`."""
+
     async def call(self, call: Any, make: Callable[[], Awaitable[Any]]) -> Any:
         """A call has no record, so it is to be made. Return its result as plain data."""
         return await make()

@@ -146,7 +146,7 @@ class Lifetime:
 
     async def _connect(self, create: bool) -> tuple[Lookout, Owner]:
         database = await open_database(self._home, self._store, create=create)
-        committer, traces = Committer(database, self._probe), Traces(self._home)
+        committer, traces = Committer(database, self._probe), Traces(self._home, self._store and database.name)
         knowledge = functools.cache(lambda: knowledge_of(database, self._home))
         shared = (self._threads, knowledge, self._clock, self._probe, self._resources, self._turns)
         host = Host(database, committer, traces, *shared)

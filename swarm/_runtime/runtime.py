@@ -139,7 +139,7 @@ class Runtime(Upkeep):
     async def list(
         self, *, status: str | None = None, asking: bool = False, before: str | None = None, limit: int | None = None
     ) -> builtins.list[RunState]:
-        """Runs, newest first; with `asking`, those that wait for a person. For the next page, pass the last id as `before`."""
+        """Runs, newest first, `before` the last id of the previous page; with `asking`, those that need a person."""
         checks.counts(limit=limit)
         edge = None if before is None else checks.run_id(before)
         return await self._read(lambda tx: states.listing(tx, self._clock.now(), status, asking, edge, limit))

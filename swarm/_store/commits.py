@@ -165,6 +165,9 @@ class Committer:
 
         def stored(receipts: list[Receipt]) -> None:
             if probe:
+                for pending, receipt in zip(group, receipts, strict=True):
+                    if not receipt.replaced:
+                        probe.committed(pending.commit)
                 probe.point(f"commit.{kind}.after")
             for pending, receipt in zip(group, receipts, strict=True):
                 pending.then(receipt)

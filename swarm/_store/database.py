@@ -32,6 +32,11 @@ class Database(Protocol):
 
     name: str  # for messages; it holds no password
     on_news: Callable[[], None]  # called on the event loop when another process may have used `notify`
+    closing: Callable[[], bool]  # true once the runtime drains: jobs then stop waiting for a server that is down
+
+    @property
+    def listening(self) -> bool:
+        """`on_news` is sure to be called, so polling can be slow."""
 
     async def read(self, job: Callable[[Transaction], T]) -> T:
         """On one consistent view. It holds up no writer."""

@@ -74,7 +74,7 @@ class RunRow(Struct):
 
 
 _COLUMNS = (
-    "pk, id, app, version, parent, forked_at, status, owner, epoch, commits, controls, strikes, wake_at, created, "
+    "pk, id, app, oldest, version, parent, forked_at, status, owner, epoch, commits, controls, strikes, wake_at, created, "
     "updated, origin, summary, cancel, stop"
 )
 
@@ -121,7 +121,7 @@ def create(
     if parent is not None and not tx.all(f"SELECT 1 FROM runs WHERE pk = ? AND id IS NOT NULL {tx.for_update}", parent):
         raise NotFound(f"run {origin.parent} has just been pruned")
     rows = tx.all(
-        "INSERT INTO runs (id, app, version, parent, forked_at, status, owner, created, updated, origin, summary) "
+        "INSERT INTO runs (id, app, oldest, version, parent, forked_at, status, owner, created, updated, origin, summary) "
         "VALUES (?, ?, 0, ?, ?, 'running', ?, ?, ?, ?, ?) ON CONFLICT (id) DO NOTHING RETURNING pk",
         *(id, app, parent, forked_at, owner, now, now, seal(origin), b""),
     )
@@ -179,12 +179,12 @@ def marks(tx: Transaction, pks: list[int]) -> dict[int, Mark]:
     return {pk: (epoch, commits, status, owner in alive) for pk, epoch, commits, status, owner in found}
 
 
-def with_work(tx: Transaction, app: str, version: int, now: float) -> list[tuple[int, str, int, int]]:
+def with_work(tx: Transaction, app: str, version: int, now: float, oldest: int = 0) -> list[tuple[int, str, int, int]]:
     """The key, id, epoch and strikes of each run of the app that has work and no owner, oldest first."""
     owners = {owner for (owner,) in tx.all("SELECT DISTINCT owner FROM runs WHERE status = 'running'")}
-    mine = "SELECT pk, id, epoch, strikes FROM runs WHERE app = ? AND version <= ? AND id IS NOT NULL AND"
-    rows = tx.all(f"{mine} status IN ('queued', 'interrupted')", app, version)
-    rows += tx.all(f"{mine} status = 'waiting' AND wake_at <= ?", app, version, now)
+    mine = "SELECT pk, id, epoch, strikes FROM runs WHERE app = ? AND version BETWEEN ? AND ? AND id IS NOT NULL AND"
+    rows = tx.all(f"{mine} status IN ('queued', 'interrupted')", app, oldest, version)
+    rows += tx.all(f"{mine} status = 'waiting' AND wake_at <= ?", app, oldest, version, now)
     for dead in owners - tx.alive(owners):
-        rows += tx.all(f"{mine} status = 'running' AND owner = ?", app, version, dead)
+        rows += tx.all(f"{mine} status = 'running' AND owner = ?", app, oldest, version, dead)
     return sorted(rows)

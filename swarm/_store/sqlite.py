@@ -68,6 +68,8 @@ class _Transaction:
 class Sqlite:
     def __init__(self, home: Path | None) -> None:
         self.on_news: Callable[[], None] = lambda: None
+        self.closing: Callable[[], bool] = lambda: False
+        self.listening = False
         self.name = "the in-memory store" if home is None else str(home / FOLDER / FILE)
         self._folder = None if home is None else home / FOLDER
         self._token = f"{os.getpid()}-{secrets.token_hex(6)}"
@@ -239,6 +241,9 @@ class Sqlite:
                     self._alive.path.unlink()
                 self._alive.close()
 
+        if self._alive is not None and self._connections:
+            with contextlib.suppress(StoreError):
+                await self.run(_shrink, writes=True)
         if self._connections:
             await self._connections[0].execute_fetchall("", _Job(retire))
         while self._connections:  # the last one to close checkpoints the WAL, under SQLite's own exclusive lock
@@ -248,6 +253,14 @@ class Sqlite:
                 await asyncio.sleep(0.0002)
         if self._gate is not None:
             self._gate.close()
+
+
+def _shrink(connection: sqlite3.Connection) -> None:
+    """Give back the pages that journals have left free, if that is worth a write."""
+    [(free, pages)] = connection.execute("SELECT * FROM pragma_freelist_count, pragma_page_count").fetchall()
+    if free * 20 > pages:
+        connection.execute("PRAGMA busy_timeout = 0")
+        connection.executescript("PRAGMA incremental_vacuum")  # `execute` would free one page only
 
 
 def _create(transaction: Transaction) -> None:
