@@ -74,7 +74,7 @@ class RunRow(Struct):
 
 
 _COLUMNS = (
-    "pk, id, app, oldest, version, parent, forked_at, status, owner, epoch, commits, controls, strikes, wake_at, created, "
+    "pk, id, app, version, parent, forked_at, status, owner, epoch, commits, controls, strikes, wake_at, created, "
     "updated, origin, summary, cancel, stop"
 )
 
@@ -121,7 +121,7 @@ def create(
     if parent is not None and not tx.all(f"SELECT 1 FROM runs WHERE pk = ? AND id IS NOT NULL {tx.for_update}", parent):
         raise NotFound(f"run {origin.parent} has just been pruned")
     rows = tx.all(
-        "INSERT INTO runs (id, app, oldest, version, parent, forked_at, status, owner, created, updated, origin, summary) "
+        "INSERT INTO runs (id, app, version, parent, forked_at, status, owner, created, updated, origin, summary) "
         "VALUES (?, ?, 0, ?, ?, 'running', ?, ?, ?, ?, ?) ON CONFLICT (id) DO NOTHING RETURNING pk",
         *(id, app, parent, forked_at, owner, now, now, seal(origin), b""),
     )
