@@ -1,6 +1,6 @@
 """A snapshot as people and migrations see it, and the way back."""
 
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 from msgspec import Struct
@@ -86,7 +86,7 @@ class _Task(Struct, forbid_unknown_fields=True):
     type: str | None = None
     caller: str | None = None
     tag: Any = None
-    status: str = "pending"
+    status: Literal["pending", "taken", "done", "failed"] = "pending"
     value: Any = None
     error: str = "failed"
     id: int | None = None

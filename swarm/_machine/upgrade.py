@@ -1,16 +1,18 @@
 """Edits from outside the run's own steps: migrations, and a fork's `--set`."""
 
+import contextlib
 from collections.abc import Mapping
 from typing import Any
 
 import msgspec
 
-from swarm._machine.commit import Loaded
+from swarm._machine.commit import OUTCOME, SUMMARY, Loaded
 from swarm._machine.content import content_of, snapshot_of
+from swarm._machine.controls import Answer, Letter
 from swarm._machine.fit import Stranded, check_fit
 from swarm._machine.machine import Machine
 from swarm._machine.records import RECORD, Seen
-from swarm._machine.snapshot import Replaced, Snapshot, StateSet, Wrote
+from swarm._machine.snapshot import IMAGE, Posted, Replaced, Snapshot, StateSet, Wrote
 from swarm._model.annotations import LOOSE, bounded
 from swarm._model.app import Swarm
 from swarm._model.codecs import Misfit
@@ -38,48 +40,121 @@ def machine_for(
                 f"run {run} is at version {stored}, and this code is version {app.version}, with no migration to "
                 f"{version}; add @app.migration(to={version}), or use the code of version {stored}"
             )
+    if stored < app.version and any(isinstance(control, Letter) for control in loaded.controls):
+        # Outside mail that waits was most likely written for the old version, so the migration gets it too. Nothing
+        # has checked it, though, and it must not block an upgrade: failing that, it is delivered as it is.
+        with contextlib.suppress(Refused):
+            return _fitted(app, _copied(loaded), now, run, turns, edits or {}, with_mail=True)
+    return _fitted(app, loaded, now, run, turns, edits or {}, with_mail=False)
+
+
+def _fitted(
+    app: Swarm,
+    loaded: Loaded,
+    now: float,
+    run: str,
+    turns: dict[str, float] | None,
+    edits: Mapping[str, Any],
+    *,
+    with_mail: bool,
+) -> Machine:
+    migrates = loaded.snapshot.version < app.version
     editor = None
-    if stored < app.version or edits:
+    if migrates or edits:
         editor = Machine(None, loaded, now)
-        _rewrite(editor, app, edits or {}, now, run)
+        _close_round(editor, now)
+        if with_mail:
+            _take_mail(editor, loaded, now)
+        editor.scribe.checkpoint(now)
+        if migrates:
+            _migrate(editor, app, now, run)
+        if edits:
+            _edit(editor, app, edits, now)
         loaded = _reloaded(editor, loaded)
     try:
         check_fit(app, loaded.snapshot, loaded.outcomes)
     except Stranded as stranded:
-        remedy = "Mend the migration" if stored < app.version else "Restore the code, or add a version and a migration"
+        remedy = "Mend the migration" if migrates else "Restore the code, or add a version and a migration"
         raise Refused(f"run {run} does not fit this code: {stranded}. {remedy}; the run is untouched") from None
-    return Machine(app, loaded, now, turns, editor and editor.scribe.commit)
+    return Machine(app, loaded, now, turns, editor.scribe.commit if editor else None)
 
 
-def _rewrite(editor: Machine, app: Swarm, edits: Mapping[str, Any], now: float, run: str) -> None:
-    snapshot, findings = editor.snapshot, editor.snapshot.findings
-    # Finished steps take effect ahead of their round, so the rest of the round must go on seeing what it saw.
-    written = {key for step in editor.steps.by_id.values() if step.outcome for key, _, _ in step.outcome.writes}
-    seen = {key: _packed(findings, key) for key in written}
-    unfinished = [step for step in editor.steps.by_id.values() if step.progress.calls and not step.outcome]
+def _copied(loaded: Loaded) -> Loaded:
+    """With its own copy of all that a machine changes in place."""
+    return msgspec.structs.replace(
+        loaded,
+        summary=SUMMARY.unpack(pack(loaded.summary)),
+        snapshot=Snapshot(IMAGE.unpack(pack(loaded.snapshot.image()))),
+        changes=list(loaded.changes),
+        ran=dict(loaded.ran),
+        outcomes=[OUTCOME.unpack(pack(outcome)) for outcome in loaded.outcomes],
+    )
+
+
+def _close_round(editor: Machine, now: float) -> None:
+    """Finished steps take effect ahead of their round, so the rest of the round must go on seeing what it saw."""
+    steps = editor.steps.by_id.values()
+    written = {key for step in steps if step.outcome for key, _, _ in step.outcome.writes}
+    seen = {key: _packed(editor.snapshot.findings, key) for key in written}
+    unfinished = [step for step in steps if (step.progress.calls or step.progress.begun) and not step.outcome]
     editor.settle(now)
-    editor.scribe.checkpoint(now)
     for step in unfinished if seen else ():
         editor.record(step, Seen({key: value for key, value in seen.items() if key not in step.progress.reads}))
-    pinned = {key: _packed(findings, key) for step in editor.steps.by_id.values() for key in step.progress.reads}
 
-    if snapshot.version < app.version:
-        note = f"migrated from version {snapshot.version} to {app.version}"
-        editor.draft.do(Replaced(_migrated(app, snapshot, run).image()))
-        editor.scribe.checkpoint(now, note)
+
+def _take_mail(editor: Machine, loaded: Loaded, now: float) -> None:
+    """Controls enter in order, so the decisions among the letters do too."""
+    taken = 0
+    for control in loaded.controls:
+        if isinstance(control, Answer):
+            editor._answer(control.ask, now)
+        elif isinstance(control, Letter) and control.after <= editor.snapshot.steps:
+            editor.draft.do(Posted(control.to, None, unpack(pack(control.body))))
+            editor.draft.note("outside message(s)")
+        else:
+            break
+        taken += 1
+    editor.summary.admitted += taken
+    loaded.controls = loaded.controls[taken:]
+
+
+def _migrate(editor: Machine, app: Swarm, now: float, run: str) -> None:
+    snapshot, steps = editor.snapshot, list(editor.steps.by_id.values())
+    note = f"migrated from version {snapshot.version} to {app.version}"
+    pinned = {key: _packed(snapshot.findings, key) for step in steps for key in step.progress.reads}
+    editor.scribe.event("run.migrated", now, data={"from": snapshot.version, "to": app.version})
+    editor.draft.do(Replaced(_migrated(app, snapshot, run).image()))
+    heads = {box[0].id for box in snapshot.mailboxes.values()}
+    kept = {mail.id for box in snapshot.mailboxes.values() for mail in box} | set(snapshot.timers)
+    for step in (step for step in steps if step.id not in heads):
+        progress = step.progress
+        # Records belong to the message at the head of a mailbox. Parted from them, a step would repeat its calls.
+        made_once = progress.begun or any(call.once for call in progress.calls.values())
+        if made_once or (step.id in kept and (progress.calls or progress.waits or progress.decisions)):
+            raise Refused(
+                f"{step.address} has begun on message {step.id}{' and reached a call_once' if made_once else ''}, so "
+                f"the migration must leave that entry first in line, with its id; edit it in place. Run {run} is "
+                "untouched"
+            )
+        editor.close(step)
+    _forget(editor, {key for key, value in pinned.items() if _packed(snapshot.findings, key) != value})
+    editor.scribe.checkpoint(now, note)
+
+
+def _edit(editor: Machine, app: Swarm, edits: Mapping[str, Any], now: float) -> None:
     for path, value in edits.items():
         try:
             _set(editor, app, path, value)
         except Misfit as misfit:
             raise Refused(f"cannot set {misfit.describe(path)}") from None
+    _forget(editor, {path.removeprefix("findings.") for path in edits if path.startswith("findings.")})
     editor.scribe.checkpoint(now, f"set {', '.join(edits)}")
 
-    changed = {key for key, value in pinned.items() if _packed(snapshot.findings, key) != value}
-    heads = {box[0].id for box in snapshot.mailboxes.values()}
-    for step in list(editor.steps.by_id.values()):
-        if step.id not in heads:
-            editor.close(step)
-        elif stale := sorted(changed.intersection(step.progress.reads)):
+
+def _forget(editor: Machine, keys: set[str]) -> None:
+    """Open steps read these anew. It comes before the checkpoint, so that a fork from there knows it too."""
+    for step in editor.steps.by_id.values():
+        if stale := sorted(keys.intersection(step.progress.reads)):
             editor.record(step, Seen(forget=stale))
 
 

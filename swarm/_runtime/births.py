@@ -1,5 +1,6 @@
 """The three ways that a run begins: from an input, as a replay, and as a fork."""
 
+import itertools
 import secrets
 from collections.abc import Mapping
 from decimal import Decimal
@@ -61,16 +62,13 @@ def arrivals(tx: Transaction, row: RunRow) -> tuple[Any, list[Letter]]:
     """A run's input, and its outside mail with the step count at which each entered."""
     summary = row.summary()
     input, steps, letters = None, 0, []
-    for _, _, changes in history.changes(tx, row, 0, summary.checkpoint):
-        for change in changes:
-            if isinstance(change, Created):
-                input = change.input
-            elif isinstance(change, Stepped):
-                steps += 1
-            elif isinstance(change, Posted) and change.sender is None:
-                letters.append(Letter(change.to, change.body, steps))
-    for change in history.journaled(tx, row):
-        if isinstance(change, Posted) and change.sender is None:
+    past = (change for _, _, changes in history.changes(tx, row, 0, summary.checkpoint) for change in changes)
+    for change in itertools.chain(past, history.journaled(tx, row)):
+        if isinstance(change, Created):
+            input = change.input
+        elif isinstance(change, Stepped):
+            steps += 1
+        elif isinstance(change, Posted) and change.sender is None:
             letters.append(Letter(change.to, change.body, steps))
     unread = control.after(tx, row.pk, summary.admitted)
     return input, letters + [replace(letter, after=steps) for letter in unread if isinstance(letter, Letter)]
@@ -87,8 +85,8 @@ def at_checkpoint(tx: Transaction, row: RunRow, at: int | None) -> Loaded:
     holder = history.spans(tx, row, number)[-1][0]
     uid = holder.origin().uid
     found = _valid(history.open_records(tx, holder, snapshot, before=number), uid)
-    kept = [(step, one) for step, one in found if isinstance(one, Called | Decided | Begun | Seen | Conflicted)]
-    return Loaded(summary, snapshot, records=kept)
+    kept = (Called, Decided, Begun, Seen, Conflicted)
+    return Loaded(summary, snapshot, records=[(step, one) for step, one in found if isinstance(one, kept)])
 
 
 def forked(
@@ -106,18 +104,37 @@ def forked(
 
 
 def inheritance(tx: Transaction, row: RunRow) -> Inheritance | None:
-    """Any `call_once` of any ancestor; and for a recorded replay, all the calls and approvals in its parent's past."""
+    """Any `call_once` of any ancestor; and for a recorded replay, all the calls and approvals in its parent's past.
+
+    Equal calls are answered in the order of the list: those that the parent went on to make from here, as it made
+    them; then those on other branches; and last those that a fork's own past holds already.
+    """
     if row.parent is None:
         return None
-    found: list[Called | Decided] = []
-    before = 2**62 if row.origin().recorded else 0
+    ahead: list[Called | Decided] = []
+    aside: list[Called | Decided] = []
+    behind: list[Called | Decided] = []
+    kinds = ["once", "call", "decided", "revived"] if row.origin().recorded else ["once"]
+    before = 2**62  # the parent's past holds what this ancestor recorded before that checkpoint
     for ancestor in runs.lineage(tx, row)[1:]:
-        rows = history.records(tx, ancestor, ["once"])
-        rows += history.records(tx, ancestor, ["call", "decided", "revived"], before) if before else []
-        found += [one for _, one in _valid(rows, ancestor.origin().uid) if isinstance(one, Called | Decided)]
-        before = 0 if ancestor.forked_at is None else min(before, ancestor.forked_at)
+        uid = ancestor.origin().uid
+        past = _answers(history.records(tx, ancestor, kinds, before), uid)
+        shared = len(history.records(tx, ancestor, ["once"], min(before, row.forked_at or 0)))
+        ahead[:0], behind[:0] = past[shared:], past[:shared]
+        if before < 2**62:
+            aside += _answers(history.records(tx, ancestor, ["once"]), uid)[sum(map(_is_once, past)) :]
+        before = min(before, ancestor.forked_at or 0)
+    found = ahead + aside + behind
     own = history.records(tx, row, ["once", "call", "decided"]) if found else []
     return Inheritance(found, {one.source for _, _, one in own if isinstance(one, Called | Decided) and one.source})
+
+
+def _answers(rows: list[tuple[int, int, Record]], uid: str) -> list[Called | Decided]:
+    return [one for _, one in _valid(rows, uid) if isinstance(one, Called | Decided)]
+
+
+def _is_once(record: Record) -> bool:
+    return isinstance(record, Called) and record.once
 
 
 def _valid(rows: list[tuple[int, int, Record]], uid: str) -> list[tuple[int, Record]]:

@@ -2,12 +2,15 @@
 
 import contextlib
 import fcntl
+import itertools
 import json
 import os
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
+
+from swarm._model.errors import StoreError
 
 FILE = "traces.jsonl"
 ROTATE_BYTES = 32 * 2**20
@@ -17,7 +20,9 @@ KEPT = 8  # rotated files, from traces.1.jsonl (the newest) on
 class Traces:
     """Its methods block, so they are called on worker threads."""
 
-    def __init__(self, home: Path | None) -> None:
+    def __init__(self, home: Path | None, store: str | None = None) -> None:
+        """`store` names a PostgreSQL store: several can share a home's traces, and each has its own run ids."""
+        self._where = {} if store is None else {"store": store}
         self._path = None if home is None else home / FILE
         self._log: Any = None
 
@@ -29,7 +34,7 @@ class Traces:
             processors: list[Any] = [structlog.processors.add_log_level, structlog.processors.JSONRenderer(_dumps)]
             self._log = structlog.wrap_logger(
                 structlog.ReturnLogger(), processors, structlog.make_filtering_bound_logger(0), dict
-            ).bind()
+            ).bind(**self._where)
 
     def write(self, run: str, events: list[tuple[str, float, dict[str, Any]]]) -> None:
         if self._path is None or not events:
@@ -38,7 +43,14 @@ class Traces:
         lines = []
         for event, at, fields in events:
             log = self._log.warning if event in _WARNINGS else self._log.info
-            lines.append(log(event, ts=datetime.fromtimestamp(at, UTC).isoformat()[:-6] + "Z", run=run, **fields))
+            lines.append(
+                log(
+                    event,
+                    ts=datetime.fromtimestamp(at, UTC).isoformat("T", "microseconds")[:-6] + "Z",
+                    run=run,
+                    **fields,
+                )
+            )
         with contextlib.suppress(OSError):
             self._append(self._path, "\n".join([*lines, ""]).encode())
 
@@ -53,7 +65,7 @@ class Traces:
                 fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 if os.path.samestat(os.fstat(fd), path.stat()):  # or another process has rotated it already
                     names = files(path.parent)
-                    for older, newer in zip(names, names[1:], strict=False):
+                    for older, newer in itertools.pairwise(names):
                         if newer.exists():
                             newer.replace(older)
         finally:
@@ -75,11 +87,19 @@ def files(home: Path) -> list[Path]:
     return [*(home / f"traces.{number}.jsonl" for number in range(KEPT, 0, -1)), home / FILE]
 
 
-def read(home: Path) -> Iterator[dict[str, Any]]:
-    """Every event, oldest first, passing over lines that were cut short."""
+def read(home: Path, only: tuple[str, ...] = ()) -> Iterator[dict[str, Any]]:
+    """Every event, or `only` those, oldest first, passing over lines that were cut short."""
+    marks = [name.encode() for name in only]
     for path in files(home):
-        with contextlib.suppress(FileNotFoundError), path.open("rb") as lines:
-            for line in lines:
-                with contextlib.suppress(ValueError):
-                    if isinstance(event := json.loads(line), dict):
-                        yield event
+        try:
+            with path.open("rb") as lines:
+                for line in lines:
+                    if marks and not any(mark in line for mark in marks):  # far quicker than parsing it
+                        continue
+                    with contextlib.suppress(ValueError, RecursionError):
+                        if isinstance(event := json.loads(line), dict) and (not only or event.get("event") in only):
+                            yield event
+        except (FileNotFoundError, NotADirectoryError):
+            continue
+        except OSError as error:
+            raise StoreError(f"cannot read {path}: {error.strerror}; make it readable, or move it away") from None

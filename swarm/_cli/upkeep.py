@@ -1,0 +1,165 @@
+"""`swarm diff`, `verify`, `backup`, `prune` and `copy`."""
+
+from __future__ import annotations
+
+import itertools
+import json
+import re
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from swarm._cli import output
+from swarm._cli.frame import Invocation, command
+from swarm._cli.output import one_line
+from swarm._cli.wording import count, money
+from swarm._model.errors import Refused
+from swarm._model.plain import jsonable
+
+if TYPE_CHECKING:
+    from swarm._runtime.diff import Diff, Difference, Side
+
+_UNITS = {"s": 1, "m": 60, "h": 3_600, "d": 86_400, "w": 604_800}
+_SECTIONS = ("result", "agents", "findings", "mailboxes", "assignments", "souls", "cost")
+_KEYS_SHOWN, _PLACES_SHOWN, _WIDTH = 20, 4, 100
+
+
+@command("diff")
+@click.argument("a")
+@click.argument("b")
+async def diff(cli: Invocation, a: str, b: str) -> None:
+    """Show where two runs part, and what differs. A and B are each ID or ID@N."""
+    async with cli.runtime() as runtime:
+        found = await runtime.diff(a, b)
+    cli.answer(found, lambda: show_diff(found))
+
+
+@command("verify")
+@click.argument("id", required=False)
+async def verify(cli: Invocation, id: str | None) -> int:
+    """Check the stored runs against their digests and traces. It checks all, or only ID, and exits 1 on a fault."""
+    async with cli.runtime() as runtime:
+        audit = await runtime.verify(id)
+    lines = [one_line(f"{fault.run or 'the store'}: {fault.problem}") for fault in audit.faults]
+    checked = (
+        f"{count(audit.runs, 'run')}, {count(audit.checkpoints, 'checkpoint')}, {count(audit.records, 'record')} and "
+        f"{count(audit.resumes, 'resume')}"
+    )
+    cli.answer(
+        audit, "\n".join([*lines, f"Checked {checked}: {count(len(lines), 'fault') if lines else 'no faults'}."])
+    )
+    return 0 if audit.ok else 1
+
+
+@command("backup")
+@click.argument("dir")
+async def backup(cli: Invocation, dir: str) -> None:
+    """Write a new folder that works as a home. Runs may go on meanwhile."""
+    async with cli.runtime() as runtime:
+        done = await runtime.backup(dir)
+    cli.answer(
+        done, f"Backed up {count(done.runs, 'run')}, the topics and the traces to {done.path} ({_size(done.bytes)})."
+    )
+
+
+@command("prune")
+@click.argument("id", required=False)
+@click.option("--older-than", metavar="AGE", help="All runs that ended this long ago or more, as in 12h, 30d or 8w.")
+@click.option("--dry-run", is_flag=True, help="Say what would go, and remove nothing.")
+async def prune(cli: Invocation, id: str | None, older_than: str | None, dry_run: bool) -> None:
+    """Remove one run, or ended runs by age. Traces, knowledge and whatever a fork needs all stay."""
+    async with cli.runtime() as runtime:
+        done = await runtime.prune(id, older_than=None if older_than is None else _age(older_than), dry_run=dry_run)
+    shared = set(done.shared)
+    lines = [f"  {run}" + ("  (what its forks and replays need stays)" if run in shared else "") for run in done.pruned]
+    freed = f", and gave back {_size(done.freed_bytes)}" if done.freed_bytes else ""
+    head = f"{'Would prune' if dry_run else 'Pruned'} {count(len(lines), 'run')}{freed}{':' if lines else '.'}"
+    cli.answer(done, "\n".join([head, *lines]))
+
+
+@command("copy")
+@click.argument("ids", nargs=-1, metavar="[ID]...")
+@click.option("--to", required=True, metavar="DIR|URL", help="Another home, or a PostgreSQL store.")
+async def copy(cli: Invocation, ids: tuple[str, ...], to: str) -> None:
+    """Copy runs, whole, to another home or store. With no ID it copies all."""
+    async with cli.runtime() as runtime:
+        done = await runtime.copy(*ids, to=to)
+    parts = [f"Copied {count(len(done.copied), 'run')} to {done.to}"]
+    parts += [f"brought {len(done.updated):,} up to date"] if done.updated else []
+    parts += [f"it had {len(done.unchanged):,} already"] if done.unchanged else []
+    cli.answer(done, "; ".join(parts) + ".")
+
+
+def _age(text: str) -> float:
+    if (found := re.fullmatch(r"([0-9]{1,12}(?:\.[0-9]+)?) ?([smhdw])", text)) is None:
+        raise Refused(f"--older-than takes a number and a unit (s, m, h, d or w), as in 30d; got {text[:50]!r}")
+    return float(found[1]) * _UNITS[found[2]]
+
+
+def _size(size: int) -> str:
+    return f"{size / 1e6:,.1f} MB" if size >= 1e6 else f"{size / 1e3:,.0f} kB"
+
+
+def show_diff(diff: Diff) -> None:
+    output.say(diff_text(diff))
+
+
+def diff_text(diff: Diff) -> str:
+    lines = [_side("-", diff.a), _side("+", diff.b), "", *_parting(diff)]
+    if diff.same and diff.parted is not None:
+        lines.append("They end in the same state.")
+    for section in _SECTIONS:
+        by_key = [list(found) for _, found in itertools.groupby(getattr(diff, section), lambda one: one.key)]
+        if by_key:
+            lines += ["", section.capitalize()]
+        for found in by_key[:_KEYS_SHOWN]:
+            for one in found[:_PLACES_SHOWN]:
+                lines += _difference(one, is_money=section == "cost")
+            if len(found) > _PLACES_SHOWN:
+                lines.append(f"  ... and {len(found) - _PLACES_SHOWN:,} more in {one_line(found[0].key, _WIDTH)}")
+        if len(by_key) > _KEYS_SHOWN:
+            lines.append(f"  ... and {len(by_key) - _KEYS_SHOWN:,} more, which --json shows")
+    return "\n".join(lines)
+
+
+def _side(sign: str, side: Side) -> str:
+    facts = [side.status, f"version {side.version}", count(side.steps, "step"), f"{money(side.spent_usd)} spent"]
+    if side.reused_calls:
+        facts.append(f"{count(side.reused_calls, 'call')} reused, saving {money(side.saved_usd)}")
+    return f"{sign} {side.snapshot}: {', '.join(fact for fact in facts if fact)}"
+
+
+def _parting(diff: Diff) -> Iterator[str]:
+    if (parted := diff.parted) is None:
+        yield "They have the same history."
+        return
+    where = "at checkpoint 0" if parted.shared is None else f"after checkpoint {parted.shared}"
+    if parted.a is None and parted.b is None:
+        yield f"They part {where}, in timing only: both took the same steps."
+        return
+    yield f"They part {where}. The first thing that only one of them did:"
+    for sign, side, move in (("-", diff.a, parted.a), ("+", diff.b, parted.b)):
+        if move is None:
+            yield f"  {sign} {side.run}: nothing"
+        else:
+            yield one_line(
+                f"  {sign} {side.run}@{move.checkpoint}: {move.agent + ' ' if move.agent else ''}{move.what}", 300
+            )
+
+
+def _difference(one: Difference, *, is_money: bool) -> Iterator[str]:
+    place = one.key + "".join(f".{part}" if isinstance(part, str) else f"[{part}]" for part in one.path)
+    a, b = (money(value or 0) if is_money else _json(value) for value in (one.a, one.b))
+    alike = sum(1 for _ in itertools.takewhile(lambda pair: pair[0] == pair[1], zip(a, b, strict=False)))
+    if alike > _WIDTH // 2 and max(len(a), len(b)) > _WIDTH:  # of two long texts, show the place where they differ
+        a, b = (f"...{text[alike - 20 :]}" for text in (a, b))
+    yield f"  {one_line(place, _WIDTH)}"
+    if one.change != "added":
+        yield f"    - {one_line(a, _WIDTH)}"
+    if one.change != "removed":
+        yield f"    + {one_line(b, _WIDTH)}"
+
+
+def _json(value: Any) -> str:
+    return json.dumps(jsonable(value), ensure_ascii=False)

@@ -1,0 +1,182 @@
+"""Checking stored runs against their own digests and checksums, and against the resumes in the traces."""
+
+from collections.abc import Callable, Iterator
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+from msgspec import Struct
+
+from swarm._machine.commit import CAPTION
+from swarm._machine.records import RECORD, kind_of
+from swarm._machine.snapshot import IMAGE, Snapshot
+from swarm._model.errors import Damaged, SwarmError
+from swarm._model.plain import pack
+from swarm._store import control, history, runs, traces
+from swarm._store.database import Transaction
+from swarm._store.runs import RunRow
+
+Resume = dict[str, Any]
+
+_PAGE = 500
+_SLACK = 1e-5  # a trace's time is rounded to the microsecond
+
+
+class Fault(Struct, frozen=True):
+    run: str | None  # None for the database as a whole
+    problem: str
+
+
+class Audit(Struct, kw_only=True):
+    ok: bool = True
+    runs: int = 0
+    checkpoints: int = 0
+    records: int = 0
+    resumes: int = 0
+    faults: list[Fault] = []
+
+    def add(self, other: "Audit") -> None:
+        self.runs += other.runs
+        self.checkpoints += other.checkpoints
+        self.records += other.records
+        self.resumes += other.resumes
+        self.faults += other.faults
+        self.ok = not self.faults
+
+
+def resumes_in(home: Path | None, store: str | None) -> dict[str, list[Resume]]:
+    """By run. Read them before the runs: a line is written after its commit, so the store then has all they name."""
+    found: dict[str, list[Resume]] = {}
+    for event in traces.read(home, ("run.resumed", "run.pruned")) if home else ():
+        if isinstance(run := event.get("run"), str) and event.get("store") == store:
+            if event["event"] == "run.pruned":
+                found.pop(run, None)
+            else:
+                found.setdefault(run, []).append(event)
+    return found
+
+
+def names(tx: Transaction) -> list[str]:
+    return [id for (id,) in tx.all("SELECT id FROM runs WHERE id IS NOT NULL ORDER BY pk")]
+
+
+def of_run(tx: Transaction, row: RunRow, resumes: list[Resume]) -> Audit:
+    audit = Audit(runs=1)
+    digests: list[str] = []
+
+    def check(what: str, part: Callable[[], Iterator[str]]) -> bool:
+        problems: list[str] = []
+        try:
+            problems.extend(part())
+        except Damaged as error:
+            problems.append(str(error))
+        except SwarmError:
+            raise
+        except (ValueError, TypeError, LookupError) as error:  # it passed its checksum, yet makes no sense
+            problems.append(f"{what} cannot be loaded ({type(error).__name__}); restore the store from a backup")
+        audit.faults += [Fault(row.id, problem) for problem in problems]
+        return not problems
+
+    if check("its row", lambda: _row(row)):
+        check("its history", lambda: _history(tx, row, digests))
+        if len(digests) > row.summary().checkpoint:
+            check("its journal", lambda: _journal(tx, row))
+        check("its controls", lambda: _controls(tx, row))
+        check("its traces", lambda: _resumes(row, resumes, digests, audit))
+    check("its records", lambda: _records(tx, row, audit))
+    check("its event log", lambda: _events(tx, row))
+    audit.checkpoints = len(digests)
+    return audit
+
+
+def _row(row: RunRow) -> Iterator[str]:
+    row.origin(), row.cancel(), row.stop()
+    if (version := row.summary().version) != row.version:
+        yield f"it is filed under version {row.version}, and is at version {version}"
+
+
+def _history(tx: Transaction, row: RunRow, digests: list[str]) -> Iterator[str]:
+    """From the very start, trusting no base, and holding each base against the state that the changes give."""
+    head, state = row.summary().checkpoint, Snapshot()
+    bases: dict[int, bytes] = {}
+    for run, _, last in history.spans(tx, row, head):
+        bases.update(tx.all("SELECT number, data FROM bases WHERE run = ? AND number <= ?", run.pk, last))
+    for number, digest, changes in history.changes(tx, row, 0, head):
+        for change in changes:
+            change.apply(state)
+        digests.append(digest.hex())
+        if number in bases and not _is_image(bases[number], state):
+            yield f"the base at {row.id}@{number} is not the state that the checkpoints lead to"
+    if tx.all("SELECT 1 FROM checkpoints WHERE run = ? AND number > ? LIMIT 1", row.pk, head):
+        yield f"there are checkpoints beyond {row.id}@{head}, which should be its last"
+    for run, first, last in history.spans(tx, row, head):
+        for start in range(first, last + 1, _PAGE):
+            sql = "SELECT caption FROM checkpoints WHERE run = ? AND number BETWEEN ? AND ?"
+            for (caption,) in tx.all(sql, run.pk, start, min(start + _PAGE - 1, last)):
+                CAPTION.unseal(caption)
+
+
+def _is_image(data: bytes, state: Snapshot) -> bool:
+    try:
+        return pack(IMAGE.unseal(data)) == pack(state.image())
+    except Damaged:
+        return False
+
+
+def _journal(tx: Transaction, row: RunRow) -> Iterator[str]:
+    loaded = history.load(tx, row)
+    heads = {box[0].id for box in loaded.snapshot.mailboxes.values()}
+    if any(outcome.step not in heads for outcome in loaded.outcomes):
+        yield "the journal holds a step whose message is in no mailbox"
+
+
+def _controls(tx: Transaction, row: RunRow) -> Iterator[str]:
+    summary = row.summary()
+    if len(control.after(tx, row.pk, 0)) != row.controls:
+        yield "some of its outside mail, decisions or cancels are missing"
+    if len(control.asks(tx, row.pk)) != summary.approvals + summary.doubts:
+        yield "some of its approvals or doubts are missing"
+
+
+def _records(tx: Transaction, row: RunRow, audit: Audit) -> Iterator[str]:
+    """Its own, and those of its pruned ancestors, which no other check reaches."""
+    lineage = runs.lineage(tx, row)
+    if lineage[-1].parent is not None:
+        yield "one of its ancestors is missing from the store"
+    sql = "SELECT step, number, kind, data FROM records WHERE run = ? AND (step, number) > (?, ?) ORDER BY step, number"
+    for run in (run for run in lineage if run is row or run.id is None):
+        step = number = -1
+        while page := tx.all(f"{sql} LIMIT {_PAGE}", run.pk, step, number):
+            for step, number, kind, data in page:
+                audit.records += 1
+                if kind_of(RECORD.unseal(data)) != kind:
+                    yield f"record {number}, of step {step}, is filed under the wrong kind"
+
+
+def _events(tx: Transaction, row: RunRow) -> Iterator[str]:
+    after = 0
+    while events := history.events(tx, row.pk, after):
+        after = events[-1].id
+    if not after:
+        yield "its event log is missing"
+
+
+def _resumes(row: RunRow, resumes: list[Resume], digests: list[str], audit: Audit) -> Iterator[str]:
+    stored = {f"{row.id}@{number}": digest for number, digest in enumerate(digests)} if resumes else {}
+    for resume in resumes:
+        if _is_before(resume.get("ts"), row.created):  # of an earlier run with this id
+            continue
+        audit.resumes += 1
+        snapshot, digest = str(resume.get("snapshot"))[:200], str(resume.get("digest"))[:64]
+        said = f"the traces say that it resumed from {snapshot} at {str(resume.get('ts'))[:40]}"
+        if snapshot not in stored:
+            yield f"{said}, and the store has no good checkpoint of that name"
+        elif stored[snapshot] != resume.get("digest"):
+            yield f"{said} with the digest {digest}, and the store has {stored[snapshot]}"
+
+
+def _is_before(ts: Any, moment: float) -> bool:
+    try:
+        return datetime.fromisoformat(ts).timestamp() < moment - _SLACK
+    except (TypeError, ValueError):
+        return False

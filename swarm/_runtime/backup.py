@@ -1,0 +1,101 @@
+"""A backup: a new home with the traces, the runs and the topics, taken in that order.
+
+Each is then at least as new as what refers to it: a trace names only checkpoints that the backup has, and whatever a
+copied run has remembered is in the copied topics.
+"""
+
+import contextlib
+import os
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+
+from msgspec import Struct
+
+from swarm._driver.threads import Threads
+from swarm._knowledge import Knowledge, copy_to
+from swarm._model.errors import Refused, StoreError
+from swarm._store import copying, traces
+from swarm._store.database import Database
+from swarm._store.sqlite import FOLDER, Sqlite
+
+_UNFINISHED = "unfinished"  # all is written here first, so a backup that was cut short never passes for a home
+
+
+class Backup(Struct, frozen=True):
+    path: str
+    runs: int
+    bytes: int
+
+
+async def take(
+    folder: Path, home: Path | None, source: Database | None, knowledge: Knowledge, threads: Threads
+) -> Backup:
+    folder, made = await threads.run(lambda: _begin(folder, home))
+    draft, count = folder / _UNFINISHED, 0
+    try:
+        await threads.run(lambda: _copy_traces(home, draft))
+        target = await Sqlite.open(draft, create=True)
+        try:
+            if source is not None:
+                count = len((await copying.copy(source, target, (), live=True, scratch=draft)).copied)
+        finally:
+            await target.close()
+        return Backup(str(folder), count, await threads.run(lambda: _finish(knowledge, draft)))
+    except BaseException:
+        await threads.run(lambda: shutil.rmtree(folder if made else draft, ignore_errors=True))
+        raise
+
+
+def _begin(folder: Path, home: Path | None) -> tuple[Path, bool]:
+    """The folder in full, and whether we made it."""
+    remedy = "name a folder that is new or empty"
+    try:
+        folder = folder.expanduser().resolve()
+        if home is not None and folder.is_relative_to(home.resolve()):
+            raise Refused(f"{folder} is inside the home that it would back up; name a folder outside it")
+        made = not folder.exists()
+        if not made and (not folder.is_dir() or any(folder.iterdir())):
+            raise Refused(f"{folder} already holds something, and a backup never overwrites; {remedy}")
+        (folder / _UNFINISHED).mkdir(parents=True)  # of two backups to one folder, this lets only one through
+    except (OSError, ValueError, RuntimeError) as error:
+        raise Refused(f"cannot make {folder}: {getattr(error, 'strerror', error)}; {remedy}") from None
+    return folder, made
+
+
+def _copy_traces(home: Path | None, draft: Path) -> None:
+    with _explaining(draft):
+        for path in traces.files(home) if home else ():
+            with contextlib.suppress(FileNotFoundError):
+                shutil.copyfile(path, draft / path.name)
+                _sync(draft / path.name)
+
+
+def _finish(knowledge: Knowledge, draft: Path) -> int:
+    folder = draft.parent
+    with _explaining(draft):
+        copy_to(knowledge, draft)
+        _sync(draft / FOLDER)
+        for path in sorted(draft.iterdir(), key=lambda path: path.name == FOLDER):
+            path.rename(folder / path.name)
+        draft.rmdir()
+        _sync(folder)
+        with contextlib.suppress(PermissionError):
+            _sync(folder.parent)
+        return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
+
+
+def _sync(path: Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
+
+
+@contextlib.contextmanager
+def _explaining(draft: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise StoreError(f"cannot write the backup in {draft.parent}: {error}; mend that, and try again") from None

@@ -1,0 +1,245 @@
+"""Runs from one database to another, row for row, so that digests and idempotency keys stay as they are.
+
+The rows go through a file. So the source is read in one transaction, whatever its size, and either database may run
+its job again.
+"""
+
+import asyncio
+import contextlib
+import functools
+import tempfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import IO
+
+from msgspec import Struct
+
+from swarm._model.errors import Conflict, StoreError
+from swarm._model.plain import fingerprint, pack, unpack
+from swarm._store import runs, schema
+from swarm._store.database import Database, Row, Transaction
+from swarm._store.runs import RunRow
+
+# The columns that follow `run` in each table's key. `live` is left behind: it lasts a minute.
+_KEYS = {
+    "checkpoints": ("number",),
+    "bases": ("number",),
+    "journal": ("number",),
+    "records": ("step", "number"),
+    "controls": ("number",),
+    "asks": ("id",),
+    "events": ("last",),
+}
+_PAGE = 200
+_BATCH_BYTES = 8 * 2**20  # small runs share a transaction, and none holds up the target's own runs for long
+
+
+class Copied(Struct, frozen=True):
+    to: str
+    copied: list[str]
+    updated: list[str]  # the target had an earlier copy, which had not moved since
+    unchanged: list[str]  # the target has all of it already
+
+
+class _Tip(Struct):
+    """How far a run has got. Whatever moves a run that has no owner adds an event or a control."""
+
+    pk: int
+    uid: str
+    event: list[Row]
+    controls: list[bytes]
+
+
+class _Parcel(Struct):
+    row: RunRow
+    theirs: _Tip | None = None
+    ours: _Tip | None = None  # set where the target's copy has moved
+    start: int = 0  # its rows, in the file
+    end: int = 0
+    wanted: bool = True
+
+
+def chosen(tx: Transaction, ids: Sequence[str], *, live: bool) -> list[RunRow]:
+    """Those runs and their ancestors, or with no ids all, oldest first."""
+    if ids:
+        found = {row.pk: row for id in ids for row in runs.lineage(tx, runs.find(tx, id))}
+        rows = [found[pk] for pk in sorted(found)]
+    else:
+        rows = runs.select(tx, "ORDER BY pk")
+    if not live and (running := [row.id for row in rows if row.status == "running"]):
+        others = f" (and {len(running) - 1:,} more)" if len(running) > 1 else ""
+        raise Conflict(
+            f"run {running[0]}{others} is running, and a copy would do its work, each call_once too, a second time; "
+            "stop its process first, name other runs, or use `swarm backup`"
+        )
+    return rows
+
+
+async def copy(
+    source: Database, target: Database, ids: Sequence[str], *, live: bool = False, scratch: Path | None = None
+) -> Copied:
+    """Each run arrives whole or not at all, after its ancestors. Every refusal comes before the first write."""
+    names = [row.id for row in await source.read(lambda tx: chosen(tx, ids, live=live)) if row.id is not None]
+    theirs = await target.read(lambda tx: _tips(tx, names))
+    with await asyncio.to_thread(_scratch_file, scratch) as file:
+        parcels = await source.read(lambda tx: _pack(tx, chosen(tx, ids, live=live), theirs, file, target.name))
+        await target.read(lambda tx: _refuse_if_parted(tx, parcels, target.name))
+        keys = {parcel.row.pk: parcel.theirs.pk for parcel in parcels if parcel.theirs}
+        for batch in _batches([parcel for parcel in parcels if parcel.wanted]):
+            await target.write(functools.partial(_unpack, parcels=batch, keys=keys, file=file))
+    done = Copied(target.name, [], [], [])
+    for parcel in parcels:
+        if parcel.row.id is not None:
+            kind = done.unchanged if not parcel.wanted else done.updated if parcel.theirs else done.copied
+            kind.append(parcel.row.id)
+    return done
+
+
+def _scratch_file(folder: Path | None) -> IO[bytes]:
+    with _explaining():
+        return tempfile.TemporaryFile(dir=folder, buffering=0)  # a buffer that a full disk refused would fail `close`
+
+
+@contextlib.contextmanager
+def _explaining() -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise StoreError(f"cannot write the copy's scratch file: {error.strerror}; make room, or set TMPDIR") from None
+
+
+def _tips(tx: Transaction, ids: list[str]) -> dict[str, _Tip]:
+    taken = {id for (id,) in tx.all("SELECT id FROM runs")}
+    return {id: _tip(tx, runs.find(tx, id)) for id in ids if id in taken}
+
+
+def _tip(tx: Transaction, row: RunRow) -> _Tip:
+    event = tx.all("SELECT last, data FROM events WHERE run = ? ORDER BY last DESC LIMIT 1", row.pk)
+    controls = tx.all("SELECT data FROM controls WHERE run = ? ORDER BY number", row.pk)
+    return _Tip(row.pk, row.origin().uid, event, [fingerprint(data) for (data,) in controls])
+
+
+def _has_passed(tx: Transaction, tip: _Tip, other: _Tip) -> bool:
+    """Was the run of `tip` once where `other` is? Events carry their time, so no two owners write the same one."""
+    return tip.controls[: len(other.controls)] == other.controls and all(
+        tx.all("SELECT data FROM events WHERE run = ? AND last = ?", tip.pk, last) == [(data,)]
+        for last, data in other.event
+    )
+
+
+def _pack(tx: Transaction, rows: list[RunRow], theirs: dict[str, _Tip], file: IO[bytes], there: str) -> list[_Parcel]:
+    parcels = [_Parcel(row, theirs.get(row.id)) for row in rows]
+    parents: set[int | None] = set()
+    for parcel in reversed(parcels):
+        row, other = parcel.row, parcel.theirs
+        if row.id is None:  # what is left of a pruned run goes only with a descendant that is new there
+            parcel.wanted = row.pk in parents
+        elif other is not None:
+            tip = _tip(tx, row)
+            if tip.uid != other.uid:
+                raise Conflict(f"{there} has another run called {row.id}; prune it there, or copy to another place")
+            parcel.ours = None if _has_passed(tx, tip, other) else tip
+            parcel.wanted = parcel.ours is None and (tip.event, tip.controls) != (other.event, other.controls)
+        if parcel.wanted and other is None:
+            parents.add(row.parent)
+    with _explaining():
+        file.seek(0)
+        for parcel in parcels:
+            parcel.start = file.tell()
+            for page in _pages(tx, parcel.row.pk) if parcel.wanted else ():
+                data = memoryview(len(page).to_bytes(8) + page)
+                while data:
+                    data = data[file.write(data) :]
+            parcel.end = file.tell()
+    return parcels
+
+
+def _pages(tx: Transaction, pk: int) -> Iterator[bytes]:
+    for table, key in _KEYS.items():
+        columns, onward = ", ".join(key), ""
+        after: Row = ()
+        while rows := tx.all(
+            f"SELECT * FROM {table} WHERE run = ? {onward} ORDER BY {columns} LIMIT {_PAGE}", pk, *after
+        ):
+            yield pack([table, [row[1:] for row in rows]])
+            if len(rows) < _PAGE:
+                break
+            onward, after = f"AND ({columns}) > ({_marks(len(key))})", rows[-1][1 : 1 + len(key)]
+
+
+def _refuse_if_parted(tx: Transaction, parcels: list[_Parcel], there: str) -> None:
+    for parcel in parcels:
+        if parcel.ours and parcel.theirs and not _has_passed(tx, parcel.theirs, parcel.ours):
+            raise Conflict(
+                f"run {parcel.row.id} has gone on both here and in {there} since it was copied; prune the one that "
+                "you do not want"
+            )
+
+
+def _batches(parcels: list[_Parcel]) -> Iterator[list[_Parcel]]:
+    """What is left of a pruned run goes in one transaction with its children, or a prune there could sweep it away."""
+    batch: list[_Parcel] = []
+    last_child = {parcel.row.parent: index for index, parcel in enumerate(parcels)}
+    hold = 0
+    for index, parcel in enumerate(parcels):
+        batch.append(parcel)
+        if parcel.row.id is None:
+            hold = max(hold, last_child[parcel.row.pk])
+        is_full = parcel.end - batch[0].start >= _BATCH_BYTES or len(batch) >= _PAGE
+        if (is_full and index >= hold) or parcel is parcels[-1]:
+            yield batch
+            batch = []
+
+
+def _unpack(tx: Transaction, parcels: list[_Parcel], keys: dict[int, int], file: IO[bytes]) -> None:
+    """`keys` maps each run's key in the source to its key here."""
+    for parcel in parcels:
+        pk = keys[parcel.row.pk] = _place(tx, parcel, keys)
+        file.seek(parcel.start)
+        while file.tell() < parcel.end:
+            table, rows = unpack(file.read(int.from_bytes(file.read(8))))
+            tx.many(f"INSERT INTO {table} VALUES ({_marks(len(rows[0]) + 1)})", [(pk, *row) for row in rows])
+    tx.notify()
+
+
+def _place(tx: Transaction, parcel: _Parcel, keys: dict[int, int]) -> int:
+    """Write the run's own row. An earlier copy keeps its key, since forks made there point to it."""
+    row = parcel.row
+    raced = StoreError(f"run {row.id} or its parent changed at the target during the copy; run the copy again")
+    values: dict[str, object] = {
+        "version": row.version,
+        "status": "interrupted" if row.stored_status == "running" else row.stored_status,
+        "commits": row.commits,
+        "controls": row.controls,
+        "strikes": row.strikes,
+        "wake_at": row.wake_at,
+        "updated": row.updated,
+        "origin": row.sealed_origin,
+        "summary": row.sealed_summary,
+        "cancel": row.sealed_cancel,
+        "stop": row.sealed_stop,
+    }
+    if parcel.theirs is not None:
+        pk = parcel.theirs.pk
+        found = runs.select(tx, f"WHERE pk = ? AND id IS NOT NULL {tx.for_update}", pk)
+        if not found or found[0].status == "running" or _tip(tx, found[0]) != parcel.theirs:
+            raise raced
+        columns = "".join(f"{name} = ?, " for name in values)
+        tx.all(f"UPDATE runs SET {columns}owner = NULL, epoch = epoch + 1 WHERE pk = ?", *values.values(), pk)
+        for table in schema.RUN_TABLES:
+            tx.all(f"DELETE FROM {table} WHERE run = ?", pk)
+        return pk
+    parent = None if row.parent is None else keys.get(row.parent)
+    if parent is not None:
+        sql = f"SELECT 1 FROM runs WHERE pk = ? AND (id IS NOT NULL OR epoch = 0) {tx.for_update}"
+        if not tx.all(sql, parent):  # pruning raises the epoch, so this tells it from a nameless row that we copied
+            raise raced
+    values |= {"id": row.id, "app": row.app, "parent": parent, "forked_at": row.forked_at, "created": row.created}
+    sql = f"INSERT INTO runs ({', '.join(values)}) VALUES ({_marks(len(values))}) ON CONFLICT (id) DO NOTHING"
+    if not (inserted := tx.all(f"{sql} RETURNING pk", *values.values())):
+        raise raced
+    return int(inserted[0][0])
+
+
+def _marks(count: int) -> str:
+    return ", ".join("?" * count)

@@ -1,0 +1,48 @@
+"""Upkeep of SQLite's own file. A PostgreSQL server looks after its pages itself."""
+
+import sqlite3
+
+from swarm._store.database import Database
+from swarm._store.sqlite import Sqlite
+
+_PAGES = 4096  # given back in one transaction, so that running runs get their turn in between
+
+
+async def faults(database: Database) -> list[str]:
+    if not isinstance(database, Sqlite):
+        return []
+    rows = await database.read(lambda tx: tx.all("PRAGMA integrity_check(10)"))
+    return [
+        f"SQLite finds {database.name} damaged: {' '.join(text.split())}; restore it from a backup"
+        for (text,) in rows
+        if text != "ok"
+    ]
+
+
+async def give_back(database: Database) -> int:
+    """Return the free pages to the file system, and count their bytes."""
+    if not isinstance(database, Sqlite):
+        return 0
+    total = 0
+    while freed := await database.run(_shrink, writes=True):
+        total += freed
+    await database.run(_truncate, writes=True)
+    return total
+
+
+def _shrink(connection: sqlite3.Connection) -> int:
+    sql = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
+    [(before,)] = connection.execute(sql).fetchall()
+    connection.executescript(f"PRAGMA incremental_vacuum({_PAGES})")  # `execute` would stop after the first page
+    [(after,)] = connection.execute(sql).fetchall()
+    return int(before - after)
+
+
+def _truncate(connection: sqlite3.Connection) -> None:
+    """The file shrinks when the WAL is folded into it. If a reader is in the way, a later commit does that."""
+    [(patience,)] = connection.execute("PRAGMA busy_timeout").fetchall()
+    connection.execute("PRAGMA busy_timeout = 200")
+    try:
+        connection.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
+    finally:
+        connection.execute(f"PRAGMA busy_timeout = {patience}")
