@@ -136,6 +136,8 @@ class Calls:
         record = open.progress.calls.get(slot) or self._inherit(slot)
         if not isinstance(record, Called):
             record = await self._make(Flight(self._execution, request, slot, outer))
+        elif self._earlier:
+            self._earlier = {earlier for earlier in self._earlier if slot not in open.progress.begun[earlier].within}
         await driver.durable()
         if driver.is_overdue():
             await driver.catch_up()
@@ -152,7 +154,7 @@ class Calls:
         # What a kill must not erase goes first: the intent, the reservation, and the reads behind the arguments.
         pinned = machine.flows and self._execution.pin()
         if request.once:
-            machine.record(self._open, Begun(flight.slot, request.name))
+            machine.record(self._open, Begun(flight.slot, request.name, flight.within()))
         try:
             if pinned or request.once or flight.reserved:
                 machine.scribe.dirty = True
@@ -172,7 +174,7 @@ class Calls:
             if self._earlier <= self._taken:
                 return None if self._driver.is_live else "this fork or replay was started without --live"
             await asyncio.sleep(0)
-        names = sorted({progress.begun[earlier] for earlier in self._earlier - self._taken})
+        names = sorted({progress.begun[earlier].name for earlier in self._earlier - self._taken})
         return f"an earlier execution of this step made {', '.join(names)} with other arguments"
 
     async def _fund(self, flight: Flight) -> None:

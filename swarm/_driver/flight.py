@@ -66,6 +66,9 @@ class Flight:
 
     # Making it
 
+    def within(self) -> list[Slot]:
+        return [] if self.outer is None else [self.outer.slot, *self.outer.within()]
+
     async def fly(self) -> Called:
         self._driver.flights[self.execution.open.id, self.slot] = self
         if self.request.is_async:

@@ -88,7 +88,7 @@ class Machine:
         if budget is not None:
             summary.budget = budget
         for step in self.steps.by_id.values():
-            revive = step.phase is FAILED and summary.failed
+            revive = step.phase is FAILED and (summary.failed or fresh_calls)
             if revive or (fresh_calls and step.progress.last and step.phase is not DONE):
                 self.record(step, Revived(fresh_calls))
             if revive:
@@ -154,6 +154,8 @@ class Machine:
         round_over = not (count[QUEUED] or count[RUNNING] or count[SLEEPING] or count[HELD] or count[FAILED])
         if self.flows or round_over or (self.cancel and not count[RUNNING]):
             self.settle(now)
+            if self._done and self.halted:  # the steps that these yielded to will not start now
+                self.settle(now)
             if self.app is not None and not self.cancel and not self.snapshot.finished:
                 self._admit(self.app, now)
             if not self.flows:

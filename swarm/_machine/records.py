@@ -35,6 +35,7 @@ class Begun(_Record, tag="begun"):
 
     slot: Slot
     name: str
+    within: list[Slot] = []  # the calls that it is made inside; to reach the record of one is to have matched it
 
 
 class Permitted(_Record, tag="permitted"):
@@ -106,7 +107,7 @@ class Progress:
         self.last: Tried | None = None
         self.generation = 0  # how often its calls were dropped; a fresh call needs a fresh idempotency key
         self.calls: dict[Slot, Called] = {}
-        self.begun: dict[Slot, str] = {}
+        self.begun: dict[Slot, Begun] = {}
         self.permitted: set[Slot] = set()
         self.decisions: dict[Slot, Decided] = {}
         self.waits: dict[Slot, Wait] = {}
@@ -132,7 +133,7 @@ class Progress:
                     self.reads.pop(key, None)
                     self.keys = None
             case Begun():
-                self.begun[record.slot] = record.name
+                self.begun[record.slot] = record
                 self.permitted.discard(record.slot)
             case Permitted():
                 self.permitted.add(record.slot)

@@ -94,7 +94,12 @@ class Sqlite:
             with self._explaining():
                 return connector()
 
-        self._connections.append(await aiosqlite.Connection(explained, iter_chunk_size=64))
+        connection = aiosqlite.Connection(explained, iter_chunk_size=64)
+        try:
+            self._connections.append(await connection)
+        except Exception:
+            await _ended(connection)
+            raise
 
     def _open_connection(self) -> sqlite3.Connection:
         path = ":memory:" if self._folder is None else self._folder / FILE
@@ -249,10 +254,15 @@ class Sqlite:
         while self._connections:  # the last one to close checkpoints the WAL, under SQLite's own exclusive lock
             connection = self._connections.pop()
             await connection.close()
-            while connection._thread.is_alive():
-                await asyncio.sleep(0.0002)
+            await _ended(connection)
         if self._gate is not None:
             self._gate.close()
+
+
+async def _ended(connection: aiosqlite.Connection) -> None:
+    """aiosqlite does not wait for its thread, which raises if it outlives the event loop."""
+    while connection._thread.is_alive():
+        await asyncio.sleep(0.0002)
 
 
 def _shrink(connection: sqlite3.Connection) -> None:

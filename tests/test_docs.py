@@ -1,0 +1,52 @@
+"""The code in the README and the docs runs, page by page, each in an empty folder."""
+
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+BLOCK = re.compile(r'^```(\w+)(?: title="(.+?)")?\n(.*?)^```$', re.MULTILINE | re.DOTALL)
+
+
+def actions(page):
+    """Each file to save as (name, text), and each command to run as (None, command)."""
+    for number, (language, title, body) in enumerate(BLOCK.findall(page.read_text())):
+        named = re.match(r"# (\S+\.py)\n", body) if language == "python" else None
+        if title or named:
+            yield title or named[1], body
+        elif language == "python":
+            yield f"block_{number}.py", body
+            yield None, f"python block_{number}.py"
+        elif language == "console":
+            lines = body.replace("\\\n", " ").splitlines()
+            yield from ((None, line[2:]) for line in lines if line.startswith("$ "))
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if any(actions(page))], ids=lambda page: page.name)
+def test_the_code_on_a_page_runs(page, project):
+    (project.path / "examples").symlink_to(ROOT / "examples")
+    env = project.env | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    for name, text in actions(page):
+        if name is not None:
+            project.write(name, text)
+            continue
+        expected = re.search(r"# exits (\d+)$", text)
+        done = subprocess.run(["bash", "-c", text], cwd=project.path, env=env, capture_output=True, text=True)
+        code = 128 - done.returncode if done.returncode < 0 else done.returncode
+        assert code == (int(expected[1]) if expected else 0), f"{text}\n{done.stdout}\n{done.stderr}"
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target in re.findall(r"\]\(([^)#:\s]+)(?:#[^)]*)?\)", BLOCK.sub("", page.read_text())):
+        assert (page.parent / target).exists(), target
+
+
+def test_the_readme_lists_every_page():
+    readme = PAGES[0].read_text()
+    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
