@@ -1,0 +1,159 @@
+"""The capability that makes a pydantic-ai agent durable inside a step."""
+
+import asyncio
+import copy
+from collections.abc import AsyncIterable, AsyncIterator, Mapping
+from typing import Any
+
+from pydantic_ai import (
+    AgentRunResult,
+    AgentStreamEvent,
+    DeferredToolRequests,
+    DeferredToolResults,
+    PartDeltaEvent,
+    PartStartEvent,
+    RunContext,
+    TextPart,
+    TextPartDelta,
+    ToolApproved,
+    ToolCallPart,
+    ToolDenied,
+    UserError,
+)
+from pydantic_ai.agent import AbstractAgent, EventStreamHandler
+from pydantic_ai.capabilities import AbstractCapability, WrapRunHandler
+from pydantic_ai.durable_exec import JSON_CODEC, BaseDurabilityCapability, DurabilityEngineSpec
+from pydantic_ai.models import Model, ModelResolutionContext, infer_model
+
+from swarm._driver.context import current
+from swarm._driver.execution import Execution
+from swarm._model.errors import Fail, Refused, is_amount, is_count
+from swarm.llm._operations import Backend, recorder
+from swarm.llm._prices import Price, Tariff
+from swarm.llm._requests import verdict
+
+
+class Durable(BaseDurabilityCapability[Any]):
+    """Inside a step, each model request and each tool call of this agent is a recorded call, and its cost is counted.
+
+    `prices` are by model. `retries` counts the attempts after the first at a request that met a 429, a 5xx or a broken
+    connection. `live` streams the model's text to `run.events()`. `expires` is how long a tool's approval may take, in
+    seconds. `models`, `event_stream_handler` and `name` are as for pydantic-ai's other engines.
+    """
+
+    engine_spec = DurabilityEngineSpec(
+        engine_name="swarm",
+        durable_unit_noun="call",
+        durable_container_noun="step",
+        codec=JSON_CODEC,
+        serialization_failure=lambda error: Fail(f"a tool's or a model's result cannot be recorded: {error}"),
+        # An MCP server is connected to inside a call, so that a step's own code opens no socket.
+        toolset_lifecycles={"function": "enter-always", "mcp": "enter-in-durable-unit", "dynamic": "enter-never"},
+        unsupported_runtime_toolset_kinds=frozenset({"function", "mcp", "dynamic"}),  # they would run unrecorded
+    )
+
+    def __init__(
+        self,
+        *,
+        prices: Mapping[str, Price] | None = None,
+        retries: int = 4,
+        live: bool = False,
+        expires: float | None = None,
+        models: Mapping[str, Model] | None = None,
+        event_stream_handler: EventStreamHandler[Any] | None = None,
+        name: str | None = None,
+    ) -> None:
+        if not is_count(retries, 0):
+            raise Refused(f"retries must be a whole number, 0 or more; got {retries!r}")
+        if expires is not None and not is_amount(expires):
+            raise Refused(f"expires is in seconds, 0 or more; got {expires!r}")
+        handler = _emitting(event_stream_handler) if live else event_stream_handler
+        super().__init__(models=models, event_stream_handler=handler, name=name)
+        self._tariff = Tariff({} if prices is None else prices)
+        self._retries = retries
+        self._expires = expires
+        self._listened = event_stream_handler is not None
+        self._inferred: dict[str, Model] = {}
+
+    @property
+    def in_durable_context(self) -> bool:
+        return current.get() is not None
+
+    def get_durable_operation_backend(self) -> Backend:
+        return Backend(self)
+
+    def for_agent(self, agent: AbstractAgent[Any, Any]) -> AbstractCapability[Any]:
+        if self.name or agent.name:
+            return super().for_agent(agent)
+        named = copy.copy(self)  # other engines need a name to tell agents apart; our calls match by their inputs
+        named.name = "agent"
+        return named.for_agent(agent)
+
+    async def resolve_model_id(self, ctx: ModelResolutionContext[Any], *, model_id: str) -> Model | None:
+        """A name is resolved once, as without this capability, and not to a new HTTP client for each request."""
+        if (registered := await super().resolve_model_id(ctx, model_id=model_id)) is not None:
+            return registered
+        if model_id not in self._inferred:
+            try:
+                self._inferred[model_id] = infer_model(model_id)
+            except (UserError, ImportError) as error:  # no key, or no such provider: a retry would change nothing
+                if not self.in_durable_context:
+                    raise
+                raise Fail(f"cannot use the model {model_id!r}: {error}") from None
+        return self._inferred[model_id]
+
+    async def wrap_run(self, ctx: RunContext[Any], *, handler: WrapRunHandler) -> AgentRunResult[Any]:
+        try:
+            return await super().wrap_run(ctx, handler=handler)
+        except Exception as error:
+            if self.in_durable_context and (ours := verdict(error)) is not None:
+                raise ours from None
+            raise
+
+    async def handle_deferred_tool_calls(
+        self, ctx: RunContext[Any], *, requests: DeferredToolRequests
+    ) -> DeferredToolResults | None:
+        if (execution := recorder()) is None or not requests.approvals:
+            return None
+        async with asyncio.TaskGroup() as group:  # so that they all open at once
+            asked = {call.tool_call_id: group.create_task(self._ask(execution, call)) for call in requests.approvals}
+        return requests.build_results(approvals={id: task.result() for id, task in asked.items()})
+
+    async def _ask(self, execution: Execution, call: ToolCallPart) -> ToolApproved | ToolDenied:
+        arguments = call.args_as_dict()
+        decision = await execution.get_calls().approval(f"Call {call.tool_name}?", arguments, self._expires)
+        if decision:
+            return ToolApproved(override_args=None if decision.payload == arguments else decision.payload)
+        return ToolDenied(f"The tool call was denied: {decision.note}") if decision.note else ToolDenied()
+
+    async def _model(self, model_id: str | None, ctx: RunContext[Any]) -> Model:
+        """The model that a request names. It is not always the run's: a fallback may have stepped in."""
+        assert self.agent is not None and ctx.root_capability is not None
+        model = self.agent.model if model_id is None else model_id
+        if isinstance(model, str):
+            resolution = ModelResolutionContext(agent=self.agent, deps=ctx.deps)
+            model = await ctx.root_capability.resolve_model_id(resolution, model_id=model)
+        assert isinstance(model, Model)
+        return model
+
+
+def _emitting(handler: EventStreamHandler[Any] | None) -> EventStreamHandler[Any]:
+    async def tee(events: AsyncIterable[AgentStreamEvent]) -> AsyncIterator[AgentStreamEvent]:
+        async for event in events:
+            match event:
+                case (
+                    PartStartEvent(part=TextPart(content=text))
+                    | PartDeltaEvent(delta=TextPartDelta(content_delta=text))
+                ):
+                    if text and hasattr(inside := current.get(), "emit"):
+                        inside.emit(text)
+            yield event
+
+    async def handle(ctx: RunContext[Any], events: AsyncIterable[AgentStreamEvent]) -> None:
+        teed = tee(events)
+        if handler is not None:
+            await handler(ctx, teed)
+        async for _ in teed:
+            pass
+
+    return handle

@@ -1,0 +1,128 @@
+"""Each operation that pydantic-ai hands to an engine, as a recorded call."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import TYPE_CHECKING, Any, Final
+
+from pydantic_ai import durable_exec as engine
+
+from swarm._driver.callables import Request
+from swarm._driver.context import current
+from swarm._driver.execution import Execution
+from swarm._model.annotations import ANY
+from swarm.llm._keys import digest, question, spell
+from swarm.llm._requests import send
+
+if TYPE_CHECKING:
+    from swarm.llm._durable import Durable
+
+ONCE: Final[dict[str, Any]] = {"swarm_once": True}
+"""As a tool's `metadata`: the tool runs as a `step.call_once`."""
+
+_RAW = "$pydantic-ai"
+
+
+def recorder() -> Execution | None:
+    """The step that can record a call made here. None outside a step, and in a plain function's thread or process."""
+    inside = current.get()
+    execution = getattr(inside, "execution", inside)
+    if isinstance(execution, Execution) and execution.driver._loop is asyncio.get_running_loop():
+        return execution
+    return None
+
+
+class Backend(engine.DurableOperationBackend[dict[str, Any]]):
+    def __init__(self, durable: Durable) -> None:
+        self._durable = durable
+
+    def bind(self, operation: engine.DurableOperation[Any, Any, Any]) -> Bound:
+        return Bound(self._durable, operation)
+
+    def config_for_tool(self, operation: Any, *, tool: object | None, tool_name: str) -> dict[str, Any]:
+        return {}
+
+    def registrations(self) -> Sequence[Callable[..., object]]:
+        return ()
+
+
+@dataclass
+class Bound:
+    durable: Durable
+    operation: engine.DurableOperation[Any, Any, Any]
+
+    async def __call__(self, params: Any, *, config: object | None = None) -> Any:
+        operation, kind = self.operation, self.operation.operation_id
+        if isinstance(kind, engine.EventStreamHandlerId) and not self.durable._listened:
+            return None  # `live` alone wants only the model's tokens, and has them from inside the request
+        if isinstance(kind, engine.ModelRequestId | engine.ModelCountTokensId | engine.ModelCompactMessagesId):
+            payload = await self._ask_model(params)
+        elif isinstance(kind, engine.ToolsetCallToolId):
+            payload = await self._call_tool(params)
+        else:
+            # A workspace's own identity holds the id of the agent's run, which is new in each execution.
+            workspace = isinstance(params, engine.WorkspaceCallParams)
+            inputs = (params.call, params.ref) if workspace else operation.cache_identity.project(params)
+            name = engine.JournalOperationNamer(self.durable.name).operation_name(kind)
+            payload = await _record(name, [[digest(inputs)], {}], lambda: self._run(operation.handler(params)))
+        return operation.result_codec.load(payload)
+
+    async def _run(self, work: Awaitable[Any]) -> Any:
+        with engine.durable_unit_scope():
+            return self.operation.result_codec.dump(await work)
+
+    async def _ask_model(self, params: Any) -> Any:
+        durable, operation, kind = self.durable, self.operation, self.operation.operation_id
+        model = await durable._model(params.model_id, params.run_context)
+        tariff, execution, worst = durable._tariff, recorder(), None
+        if isinstance(params, engine.ModelRequestParams):
+            asked, max_tokens = question(params), (params.model_settings or {}).get("max_tokens") or 0
+        else:
+            asked, max_tokens = repr(spell(operation.cache_identity.project(params))).encode(), 0
+        books = getattr(current.get(), "execution", execution)
+        budgeted = books is not None and books.driver.machine.summary.budget is not None
+        if budgeted and not isinstance(kind, engine.ModelCountTokensId):
+            worst = tariff.estimate(model, len(asked), max_tokens)
+
+        async def request() -> Any:
+            if budgeted:
+                tariff.require(model)
+            return await self._run(send(operation.handler, params, model, tariff, durable._retries, len(asked)))
+
+        arguments = [[type(kind).__name__, getattr(kind, "streaming", False), digest(asked)], {}]
+        return await _record(model.model_id, arguments, request, worst=worst)
+
+    async def _call_tool(self, params: Any) -> Any:
+        async def tool() -> Any:
+            return _as_recorded(await self._run(self.operation.handler(params)))
+
+        definition = getattr(params, "tool_def", None) or params.tool.tool_def
+        once = bool((definition.metadata or {}).get("swarm_once"))
+        arguments = dict(sorted(spell(params.tool_args).items()))
+        # An ordinary call belongs to the response that asked for it, so two conversations never swap results. One that
+        # must not happen twice is known by its arguments alone: rewording the prompt must not make it a new one.
+        place = [] if once else [digest(params.ctx)]
+        return _as_returned(await _record(f"{self.durable.name}.{params.name}", [place, arguments], tool, once=once))
+
+
+async def _record(
+    name: str, arguments: Any, work: Callable[[], Awaitable[Any]], *, once: bool = False, worst: Decimal | None = None
+) -> Any:
+    if (execution := recorder()) is None:  # the plain function around this run is a call, and is recorded as a whole
+        return await work()
+    return await execution.get_calls().call(Request(name, arguments, work, (), {}, ANY, True, once, worst))
+
+
+def _as_recorded(payload: dict[str, Any]) -> Any:
+    """A tool's value stands bare in its record, as that is what a person gives to `swarm resolve --result`."""
+    value = payload.get("result")
+    extras = any(item for name, item in payload.items() if name not in ("kind", "result"))
+    bare = payload["kind"] == "tool_return" and not extras and not (isinstance(value, dict) and _RAW in value)
+    return value if bare else {_RAW: payload}
+
+
+def _as_returned(record: Any) -> Any:
+    return record[_RAW] if isinstance(record, dict) and _RAW in record else {"kind": "tool_return", "result": record}

@@ -1,0 +1,110 @@
+"""What a model's requests cost."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from decimal import Decimal
+
+from msgspec import Struct
+from pydantic_ai import ModelResponse, RequestUsage
+from pydantic_ai.models import Model
+from pydantic_ai.models.fallback import FallbackModel
+from pydantic_ai.models.wrapper import WrapperModel
+
+from swarm._driver.context import spend
+from swarm._model.errors import Fail, Refused, is_amount
+from swarm._model.plain import pack
+from swarm.llm._keys import spell
+
+_BYTES_PER_TOKEN = 3  # English takes about 4, so an estimate errs on the dear side
+
+
+class Price(Struct, frozen=True, kw_only=True):
+    """Dollars for a million tokens. A model that costs nothing has `Price(input=0, output=0)`."""
+
+    input: float
+    output: float
+
+    def __post_init__(self) -> None:
+        if not (is_amount(self.input) and is_amount(self.output)):
+            raise Refused(f"a price is in dollars for a million tokens, 0 or more; got {self!r}")
+
+
+def members(model: Model) -> Iterator[Model]:
+    """The models that may end up serving a request to this one."""
+    if isinstance(model, WrapperModel):
+        yield from members(model.wrapped)
+    elif isinstance(model, FallbackModel):
+        for member in model.models:
+            yield from members(member)
+    else:
+        yield model
+
+
+class Tariff:
+    """The prices that the user gave, and behind them those that pydantic-ai knows."""
+
+    def __init__(self, prices: Mapping[str, Price]) -> None:
+        if not isinstance(prices, Mapping) or not all(isinstance(price, Price) for price in prices.values()):
+            raise Refused(f'prices= takes {{"model": Price(input=..., output=...)}}; got {prices!r}')
+        self._given = dict(prices)
+
+    def require(self, model: Model) -> None:
+        """Fail before anything is sent, since a budget cannot hold a cost that nobody knows."""
+        for member in members(model):
+            if self._cost(member, _usage(1, 1)) is None:
+                name = member.model_name
+                raise Fail(
+                    f"the model {name!r} has no known price, so this run's budget could not hold it. Give it one, in "
+                    f"dollars for a million tokens (0 if it is free): Durable(prices={{{name!r}: Price(input=0, "
+                    f"output=0)}}), or in a team.yaml, prices: {{{name!r}: {{input: 0, output: 0}}}}"
+                )
+
+    def estimate(self, model: Model, asked_bytes: int, max_tokens: int) -> Decimal:
+        usage = _usage(asked_bytes // _BYTES_PER_TOKEN, max_tokens)
+        return max(self._cost(member, usage) or Decimal(0) for member in members(model))
+
+    def charge(self, model: Model, response: ModelResponse, asked_bytes: int) -> None:
+        for attempt in response.failed_attempts or ():  # an answer that a fallback turned down was paid for too
+            if attempt.usage is not None:
+                member = _serving(model, attempt.model_name)
+                _spend(member, self._cost(member, attempt.usage), attempt.usage)
+        member, usage = _serving(model, response.model_name), response.usage
+        if usage.unmeasured_requests or not usage.total_tokens:  # the server did not count: that is not free either
+            usage = _usage(asked_bytes // _BYTES_PER_TOKEN, len(pack(spell(response.parts))) // _BYTES_PER_TOKEN)
+            _spend(member, self._cost(member, usage), usage)
+            spend(None, model=member.model_name)  # marks the sum as uncertain
+        else:
+            usage.cost = self._cost(member, usage, response)
+            _spend(member, usage.cost, usage)
+
+    def _cost(self, model: Model, usage: RequestUsage, response: ModelResponse | None = None) -> Decimal | None:
+        for name, price in self._given.items():
+            if model.model_name in (name, name.partition(":")[2]):
+                dollars = Decimal(str(price.input)) * usage.input_tokens
+                return (dollars + Decimal(str(price.output)) * usage.output_tokens) / 1_000_000
+        if usage.cost is not None:  # a gateway said what it charged
+            return usage.cost
+        asked = ModelResponse(
+            [], usage=usage, model_name=model.model_name, provider_name=model.system, provider_url=model.base_url
+        )
+        for candidate in [asked] if response is None else [response, replace(response, model_name=model.model_name)]:
+            try:
+                return candidate.cost().total_price
+            except (LookupError, ValueError):
+                continue
+        return None
+
+
+def _usage(input_tokens: int, output_tokens: int) -> RequestUsage:
+    return RequestUsage(input_tokens=input_tokens, output_tokens=output_tokens)
+
+
+def _serving(model: Model, answered_as: str | None) -> Model:
+    """Providers answer under a longer name than they were asked by, such as one with a date."""
+    known = list(members(model))
+    alike = [member for member in known if (answered_as or "").startswith(member.model_name)]
+    return max(alike, key=lambda member: len(member.model_name), default=known[0])
+
+
+def _spend(model: Model, usd: Decimal | None, usage: RequestUsage) -> None:
+    spend(usd, model=model.model_name, input_tokens=usage.input_tokens, output_tokens=usage.output_tokens)
