@@ -1,0 +1,90 @@
+"""`swarm serve`: the HTTP API and its page, over a runtime that adopts the app's runs."""
+
+import asyncio
+import contextlib
+import os
+import secrets
+import socket
+from importlib.util import find_spec
+from typing import Any
+from urllib.parse import quote
+
+import click
+
+from swarm._cli import output
+from swarm._cli.frame import Invocation, command
+from swarm._cli.loading import load_app
+from swarm._cli.signals import Signals, grace_option
+from swarm._model.errors import Refused
+
+_LOOPBACK = "127.0.0.1"
+_TO_ANSWER = 2  # seconds that requests under way get, once it is stopping
+
+
+@command("serve")
+@click.argument("app")
+@click.option("--port", type=click.IntRange(0, 65535), default=8000, show_default=True, help="0 picks a free one.")
+@click.option("--allow-host", multiple=True, metavar="NAME", help="A Host to answer to, such as a proxy's name.")
+@click.option("--allow-origin", multiple=True, metavar="URL", help="The page's origin, if a proxy rewrites Host.")
+@click.option("--max-body", type=click.IntRange(1), default=4 * 2**20, metavar="BYTES", help="4 MiB unless given.")
+@grace_option
+async def serve(
+    cli: Invocation,
+    app: str,
+    port: int,
+    allow_host: tuple[str, ...],
+    allow_origin: tuple[str, ...],
+    max_body: int,
+    grace: float,
+) -> int:
+    """Serve the HTTP API and the page, and drive APP's runs.
+
+    It listens on loopback only. Requests need the token in SWARM_TOKEN; without it, one is made and its link printed.
+    """
+    if not (find_spec("starlette") and find_spec("uvicorn")):
+        raise Refused("`swarm serve` needs the web extra; install swarm-runtime[web]")
+    from swarm.web import api
+
+    chosen = os.environ.get("SWARM_TOKEN")
+    token = chosen or secrets.token_urlsafe(24)
+    runtime = cli.runtime(load_app(app), adopt=True, grace=grace)
+    hosts = [_LOOPBACK, "localhost", *allow_host]
+    server = _server(api(runtime, auth=token, hosts=hosts, origins=allow_origin, max_body=max_body))
+    with _listen(port) as listener:  # first, so that a port in use is refused before any run is adopted
+        async with runtime:
+            signals = Signals(runtime)
+            serving = asyncio.create_task(server.serve([listener]))
+            signalled = asyncio.create_task(signals.wait())
+            url = f"http://{_LOOPBACK}:{listener.getsockname()[1]}"
+            link = f"{url}/" if chosen else f"{url}/#token={quote(token)}"  # a fragment reaches no log
+            words = f"Open {link}" + (" and give it the token in SWARM_TOKEN." if chosen else "")
+            cli.answer({"url": url, "link": link, "token": None if chosen else token}, words)
+            output.flush()
+            await asyncio.wait([serving, signalled], return_when=asyncio.FIRST_COMPLETED)
+            server.should_exit = True
+            signalled.cancel()
+            await serving
+    return signals.exit_code or 1
+
+
+def _server(app: Any) -> Any:
+    import uvicorn
+
+    class Server(uvicorn.Server):
+        def capture_signals(self) -> Any:
+            return contextlib.nullcontext()  # they are ours
+
+    options: dict[str, Any] = {"lifespan": "off", "ws": "none", "log_config": None, "access_log": False}
+    return Server(uvicorn.Config(app, timeout_graceful_shutdown=_TO_ANSWER, server_header=False, **options))
+
+
+def _listen(port: int) -> socket.socket:
+    listener = socket.socket(proto=socket.IPPROTO_TCP)  # or asyncio leaves Nagle's delay on
+    try:
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        listener.bind((_LOOPBACK, port))
+        listener.listen()
+    except OSError as error:
+        listener.close()
+        raise Refused(f"cannot listen on port {port}: {error.strerror}; choose another with --port") from None
+    return listener

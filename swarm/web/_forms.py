@@ -1,0 +1,148 @@
+"""What a request may say. These types check it, and give the OpenAPI document its schemas."""
+
+from typing import Annotated, Any, TypeVar
+
+import msgspec
+from msgspec import UNSET, Meta, Struct
+from starlette.datastructures import QueryParams
+from starlette.exceptions import HTTPException
+
+from swarm._model.errors import Refused
+from swarm._model.plain import parse_json
+from swarm._model.views import Status
+
+F = TypeVar("F", bound="Form")
+
+_ID = r"(?!.*\.\.)[A-Za-z0-9][A-Za-z0-9._-]{0,127}"
+RUN_ID = f"^{_ID}$"
+
+Id = Annotated[str, Meta(extra_json_schema={"pattern": RUN_ID})]  # the Runtime checks it, and says it better
+Snapshot = Annotated[str, Meta(extra_json_schema={"pattern": f"^{_ID}(@[0-9]{{1,15}})?$"}, description="ID or ID@N")]
+Count = Annotated[int, Meta(ge=0, le=2**53)]
+Dollars = Annotated[float, Meta(ge=0, le=1e12, description="In US dollars")]
+Text = Annotated[str, Meta(max_length=10_000)]
+
+
+class Form(Struct, forbid_unknown_fields=True):
+    def options(self) -> dict[str, Any]:
+        """Its fields are named as the Runtime's keywords are."""
+        return msgspec.structs.asdict(self)
+
+
+class RunsQuery(Form):
+    status: Status | None = None
+    asking: Annotated[bool, Meta(description="Only runs with an open approval or doubt")] = False
+    before: Annotated[Id, Meta(description="The last id of the previous page")] | None = None
+    limit: Annotated[int, Meta(ge=1, le=1_000)] = 100
+
+
+class InspectQuery(Form):
+    full: Annotated[bool, Meta(description="Add the content of the last checkpoint")] = False
+    at: Annotated[Count, Meta(description="Add the content of this checkpoint")] | None = None
+
+
+class HistoryQuery(Form):
+    first: Count = 0
+    limit: Annotated[int, Meta(ge=1, le=10_000)] = 1_000
+
+
+class EventsQuery(Form):
+    after: Annotated[Count, Meta(description="The last id seen. A Last-Event-ID header overrides it")] = 0
+    follow: Annotated[bool, Meta(description="Stay open until the run ends")] = True
+
+
+class DiffQuery(Form):
+    a: Snapshot
+    b: Snapshot
+
+
+class StartBody(Form):
+    input: Any = None
+    id: Id | None = None
+    budget: Dollars | None = None
+    detach: bool = False
+
+
+class CancelBody(Form):
+    by: Text | None = None
+    reason: Text | None = None
+    now: bool = False
+
+
+class ResumeBody(Form):
+    budget: Dollars | None = None
+    fresh_calls: bool = False
+
+
+class ReplayBody(Form):
+    recorded: bool = False
+    live: bool = False
+    id: Id | None = None
+    budget: Dollars | None = None
+
+
+class ForkBody(Form):
+    at: Count | None = None
+    set: dict[str, Any] | None = None
+    live: bool = False
+    id: Id | None = None
+    budget: Dollars | None = None
+
+
+class SendBody(Form):
+    to: Text
+    message: Any
+    key: Text | None = None
+
+
+class ResolveBody(Form):
+    doubt: Text | None = None
+    retry: bool = False
+    result: Any = UNSET
+    by: Text | None = None
+
+
+class DecisionBody(Form):
+    by: Text | None = None
+    payload: Any = UNSET
+    note: Text | None = None
+
+
+def from_query(query: QueryParams, form: type[F]) -> F:
+    for name in query:
+        if len(query.getlist(name)) > 1:
+            raise HTTPException(400, f"the query gives {name!r} twice; keep one")
+        if query[name].lower() == "null" and name in ("status", "at"):  # which msgspec would read as left out
+            raise HTTPException(400, f"{name} cannot be null; leave it out")
+    return _fill(dict(query), form, "query")
+
+
+def from_body(body: bytes, form: type[F]) -> F:
+    try:
+        fields = parse_json(body, "the body") if body else {}
+    except Refused as error:
+        raise HTTPException(400, str(error)) from None
+    if not isinstance(fields, dict):
+        raise HTTPException(400, f"the body must be a JSON object, with any of: {', '.join(form.__struct_fields__)}")
+    return _fill(fields, form, "body")
+
+
+def _fill(fields: dict[str, Any], form: type[F], where: str) -> F:
+    if "app" in fields:
+        raise HTTPException(400, "a request cannot name an app; the server runs the one that it was started with")
+    for name in fields.keys() - form.__struct_fields__:
+        known = ", ".join(form.__struct_fields__) or "none"
+        raise HTTPException(400, f"the {where} has an unknown field, {name[:100]!r}; its fields are: {known}")
+    try:
+        if where == "query":  # where "null" is a run's id like any other
+            ids = {name: fields.pop(name) for name in ("before",) if name in fields}
+            return msgspec.structs.replace(msgspec.convert(fields, form, strict=False), **ids)
+        whole = {name: int(value) for name, value in fields.items() if name == "at" and _is_whole(value)}
+        return msgspec.convert(fields | whole, form)
+    except (msgspec.ValidationError, UnicodeError, OverflowError) as error:
+        raise HTTPException(400, f"the {where} does not fit: {str(error).replace('`$.', '`')}") from None
+
+
+def _is_whole(value: Any) -> bool:
+    """JSON Schema counts 3.0 as an integer."""
+    return isinstance(value, float) and value.is_integer()

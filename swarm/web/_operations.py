@@ -1,0 +1,206 @@
+"""Every route of the API, in one table. Each hands its form to the Runtime, and holds no rule of its own."""
+
+import contextlib
+import re
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from typing import Any
+
+from msgspec import Struct
+from starlette.exceptions import HTTPException
+from starlette.requests import Request
+from starlette.responses import Response
+
+from swarm._machine.status import ENDED
+from swarm._model.errors import NotFound
+from swarm._model.role import SUPERVISOR
+from swarm._model.schema import schema_of
+from swarm._model.views import Checkpoint, Event, RunState
+from swarm._runtime.diff import Diff
+from swarm._runtime.run import Run
+from swarm._runtime.runtime import Runtime
+from swarm.web import _forms as forms
+from swarm.web._answers import HEADERS, answer, next_page, prefix
+from swarm.web._health import require_alive
+from swarm.web._stream import EventStream
+
+
+@dataclass(frozen=True)
+class Asked:
+    """A request that has passed the guard."""
+
+    request: Request
+    runtime: Runtime
+    person: str | None
+
+    @property
+    def id(self) -> str:
+        id: str = self.request.path_params["id"]
+        if not re.fullmatch(forms.RUN_ID, id):
+            raise NotFound(f"there is no run {id[:150]!r}; GET /runs lists them")
+        return id
+
+    def signed(self, form: forms.Form) -> dict[str, Any]:
+        """Whom the host has named cannot sign as someone else."""
+        return form.options() | ({"by": self.person} if self.person else {})
+
+
+class Health(Struct):
+    status: str
+
+
+class RoleInfo(Struct):
+    count: int
+    spawn: bool
+    mail: dict[str, Any] | None  # a JSON Schema, or None if it takes no mail
+
+
+class AppInfo(Struct):
+    name: str
+    version: int
+    input: dict[str, Any]  # a JSON Schema
+    roles: dict[str, RoleInfo]
+
+
+def describe(runtime: Runtime) -> AppInfo | None:
+    if (app := runtime._app) is None:
+        return None
+    start = app._roles[SUPERVISOR].signature.start
+    assert start is not None
+    roles = {
+        name: RoleInfo(role.count, role.spawn, role.signature.mail and schema_of(role.signature.mail))
+        for name, role in app._roles.items()
+    }
+    return AppInfo(app.name, app.version, schema_of(start), roles)
+
+
+async def health(asked: Asked, form: forms.Form) -> Response:
+    """Whether the runtime is open and can read its store."""
+    await require_alive(asked.runtime)
+    return await answer(Health("ok"))
+
+
+async def app(asked: Asked, form: forms.Form) -> Response:
+    """The app that this server drives, or null if it only watches."""
+    return await answer(describe(asked.runtime))
+
+
+async def runs(asked: Asked, form: forms.RunsQuery) -> Response:
+    """Runs, newest first."""
+    found = await asked.runtime.list(**form.options() | {"limit": form.limit + 1})
+    page, more = found[: form.limit], len(found) > form.limit
+    return await answer(page, 200, next_page(asked.request, "/runs", before=page[-1].id) if more else None)
+
+
+async def start(asked: Asked, form: forms.StartBody) -> Response:
+    """Begin a run. A known id with the same input gives that run."""
+    return await _created(asked, await asked.runtime.start(**form.options()))
+
+
+async def inspect(asked: Asked, form: forms.InspectQuery) -> Response:
+    """One run."""
+    return await answer(await asked.runtime.inspect(asked.id, **form.options()))
+
+
+async def history(asked: Asked, form: forms.HistoryQuery) -> Response:
+    """A run's checkpoints, oldest first."""
+    found = await asked.runtime.history(asked.id, first=form.first, limit=form.limit + 1)
+    link = next_page(asked.request, f"/runs/{asked.id}/history", first=form.first + form.limit)
+    return await answer(found[: form.limit], 200, link if len(found) > form.limit else None)
+
+
+async def events(asked: Asked, form: forms.EventsQuery) -> Response:
+    """A run's events, as server-sent events."""
+    last = asked.request.headers.get("last-event-id") or str(form.after)
+    if not re.fullmatch(r"[0-9]{1,16}", last):
+        raise HTTPException(400, f"Last-Event-ID must be the id of an event; got {last[:50]!r}")
+    run = await asked.runtime.get(asked.id)
+    if int(last) and (await asked.runtime.inspect(run.id)).status in ENDED:
+        async with contextlib.aclosing(run.events(after=int(last), follow=False)) as rest:
+            if await anext(rest, None) is None:
+                return Response(None, 204, HEADERS)  # which tells an EventSource not to come back
+    return EventStream(asked.runtime, run, int(last), form.follow)
+
+
+async def diff(asked: Asked, form: forms.DiffQuery) -> Response:
+    """What differs between two runs or checkpoints."""
+    return await answer(await asked.runtime.diff(form.a, form.b))
+
+
+async def cancel(asked: Asked, form: forms.CancelBody) -> Response:
+    """Start no more steps. Running ones finish and are kept, or with `now` are abandoned."""
+    return await answer(await asked.runtime.cancel(asked.id, **asked.signed(form)))
+
+
+async def resume(asked: Asked, form: forms.ResumeBody) -> Response:
+    """Go on with a run, retrying what failed. `budget` is the new total."""
+    await asked.runtime.resume(asked.id, **form.options())
+    return await answer(await asked.runtime.inspect(asked.id))
+
+
+async def replay(asked: Asked, form: forms.ReplayBody) -> Response:
+    """Begin a new run of the same input and outside mail."""
+    return await _created(asked, await asked.runtime.replay(asked.id, **form.options()))
+
+
+async def fork(asked: Asked, form: forms.ForkBody) -> Response:
+    """Begin a new run from a checkpoint. `set` maps `findings.KEY` or `agents.ADDRESS.FIELD` to a new value."""
+    return await _created(asked, await asked.runtime.fork(asked.id, **form.options()))
+
+
+async def send(asked: Asked, form: forms.SendBody) -> Response:
+    """Send outside mail. Requests with the same `key` are delivered once."""
+    return await answer(await asked.runtime.send(asked.id, **form.options()))
+
+
+async def resolve(asked: Asked, form: forms.ResolveBody) -> Response:
+    """Settle a call in doubt: it did not happen, so `retry`; or it did, with this `result`."""
+    return await answer(await asked.runtime.resolve(asked.id, **asked.signed(form)))
+
+
+async def approve(asked: Asked, form: forms.DecisionBody) -> Response:
+    """Approve, with the payload as shown or as edited."""
+    approval = asked.request.path_params["approval"]
+    return await answer(await asked.runtime.approve(asked.id, approval, **asked.signed(form)))
+
+
+async def reject(asked: Asked, form: forms.DecisionBody) -> Response:
+    """Reject an approval."""
+    approval = asked.request.path_params["approval"]
+    return await answer(await asked.runtime.reject(asked.id, approval, **asked.signed(form)))
+
+
+async def _created(asked: Asked, run: Run) -> Response:
+    location = f"{prefix(asked.request)}/runs/{run.id}"
+    return await answer(await asked.runtime.inspect(run.id), 201, {"Location": location})
+
+
+@dataclass(frozen=True)
+class Operation:
+    method: str
+    path: str
+    handle: Callable[[Asked, Any], Awaitable[Response]]
+    form: type[forms.Form]  # a GET's query, or a POST's body
+    gives: Any = RunState
+    status: int = 200
+    public: bool = False
+
+
+OPERATIONS = (
+    Operation("GET", "/health", health, forms.Form, Health, public=True),
+    Operation("GET", "/app", app, forms.Form, AppInfo | None),
+    Operation("GET", "/runs", runs, forms.RunsQuery, list[RunState]),
+    Operation("POST", "/runs", start, forms.StartBody, status=201),
+    Operation("GET", "/runs/{id}", inspect, forms.InspectQuery),
+    Operation("GET", "/runs/{id}/history", history, forms.HistoryQuery, list[Checkpoint]),
+    Operation("GET", "/runs/{id}/events", events, forms.EventsQuery, Event),
+    Operation("POST", "/runs/{id}/cancel", cancel, forms.CancelBody),
+    Operation("POST", "/runs/{id}/resume", resume, forms.ResumeBody),
+    Operation("POST", "/runs/{id}/replay", replay, forms.ReplayBody, status=201),
+    Operation("POST", "/runs/{id}/fork", fork, forms.ForkBody, status=201),
+    Operation("POST", "/runs/{id}/send", send, forms.SendBody),
+    Operation("POST", "/runs/{id}/resolve", resolve, forms.ResolveBody),
+    Operation("POST", "/runs/{id}/approvals/{approval}/approve", approve, forms.DecisionBody),
+    Operation("POST", "/runs/{id}/approvals/{approval}/reject", reject, forms.DecisionBody),
+    Operation("GET", "/diff", diff, forms.DiffQuery, Diff),
+)

@@ -1,0 +1,84 @@
+"""A run's events as server-sent events."""
+
+import asyncio
+import contextlib
+
+from starlette.responses import Response
+from starlette.types import Receive, Scope, Send
+
+from swarm._model.errors import SwarmError
+from swarm._model.plain import jsonable
+from swarm._model.views import Event
+from swarm._runtime.run import Run
+from swarm._runtime.runtime import Runtime
+from swarm.web._answers import HEADERS, encode
+from swarm.web._health import is_stopping
+
+_BATCH = 500  # events to a write, and between two turns for the rest of the host
+_LOOK_SECONDS = 0.2
+_QUIET_SECONDS = 15.0  # proxies close a connection that says nothing
+
+
+class EventStream(Response):
+    """Ends with the run, the client, the runtime or the server, whichever goes first."""
+
+    def __init__(self, runtime: Runtime, run: Run, after: int, follow: bool) -> None:
+        self.status_code, self.media_type, self.background = 200, "text/event-stream", None
+        self.init_headers(HEADERS | {"X-Accel-Buffering": "no"})
+        self._runtime = runtime
+        self._events = run.events(after=after, follow=follow)
+        self._frames: asyncio.Queue[str | None] = asyncio.Queue(_BATCH)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await send({"type": "http.response.start", "status": 200, "headers": self.raw_headers})
+        reading = asyncio.create_task(self._read())
+        ends = [asyncio.create_task(self._write(send)), asyncio.create_task(_until_gone(receive))]
+        try:
+            while not is_stopping(self._runtime) and not any(task.done() for task in ends):
+                await asyncio.wait(ends, timeout=_LOOK_SECONDS, return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            for task in (reading, *ends):
+                task.cancel()
+            outcomes = await asyncio.gather(reading, *ends, return_exceptions=True)
+        for outcome in outcomes:
+            if isinstance(outcome, Exception) and not isinstance(outcome, OSError):  # OSError: the client has gone
+                raise outcome
+        with contextlib.suppress(OSError, TimeoutError):
+            async with asyncio.timeout(1):  # a client that has stopped reading would hold this for ever
+                await send({"type": "http.response.body", "body": b""})
+
+    async def _read(self) -> None:
+        try:
+            async with contextlib.aclosing(self._events) as events:
+                async for event in events:
+                    await self._frames.put(_frame(event))
+        except SwarmError as error:  # too late for a status
+            await self._frames.put(f"event: error\ndata: {encode({'error': str(error)})}\n\n")
+        except Exception:
+            await self._frames.put(None)
+            raise
+        await self._frames.put(None)
+
+    async def _write(self, send: Send) -> None:
+        frames: list[str | None] = [": open\n\n"]
+        while True:
+            body = "".join(filter(None, frames)).encode()
+            await send({"type": "http.response.body", "body": body, "more_body": True})
+            if frames[-1] is None:
+                return
+            try:
+                async with asyncio.timeout(_QUIET_SECONDS):
+                    frames = [await self._frames.get()]
+            except TimeoutError:
+                frames = [": still here\n\n"]
+            frames += [self._frames.get_nowait() for _ in range(self._frames.qsize())]
+
+
+def _frame(event: Event) -> str:
+    """With no `event:` line, so that an EventSource's `onmessage` gets them all."""
+    return f"id: {event.id}\ndata: {encode(jsonable(event))}\n\n"
+
+
+async def _until_gone(receive: Receive) -> None:
+    while (await receive())["type"] != "http.disconnect":
+        pass

@@ -1,0 +1,59 @@
+// One run, kept up to date: its state, its history and its events.
+
+import { events, get, getPage } from "./api.js";
+import { epoch, hasEnded } from "./format.js";
+import { Lanes } from "./lanes.js";
+import { poll } from "./poll.js";
+
+export class Feed {
+  history = [];
+  lanes = new Lanes();
+  #listeners = [];
+  #drawing = false;
+
+  /** With `follow` false it holds no connection open: a browser allows a host only six. */
+  constructor(run, signal, follow = true) {
+    this.run = run;
+    const path = `runs/${run.id}`;
+    const refresh = poll(signal, 2, async () => {
+      this.run = await get(path, {}, signal);
+      this.#changed();
+      for (let more = this.history.length <= this.run.checkpoint; more; ) {
+        const page = await getPage(`${path}/history`, { first: this.history.length, limit: 2500 }, signal);
+        for (const line of page.items) this.history.push({ ...line, time: epoch(line.at) });
+        more = page.more;
+        this.#changed();
+      }
+    });
+    poll(signal, 2, async () => {
+      const hidden = new AbortController();
+      document.addEventListener("visibilitychange", () => hidden.abort(), { signal: hidden.signal });
+      try {
+        for await (const batch of events(run.id, this.lanes.last, follow, AbortSignal.any([signal, hidden.signal]))) {
+          for (const event of batch) this.lanes.add(event);
+          if (!hasEnded(this.run) && batch.some((event) => event.type !== "live")) refresh();
+          this.#changed();
+        }
+      } catch (error) {
+        if (!hidden.signal.aborted) throw error;
+      } finally {
+        hidden.abort();
+      }
+    });
+  }
+
+  /** Listeners are called at most once a frame. */
+  listen(listener) {
+    this.#listeners.push(listener);
+    listener();
+  }
+
+  #changed() {
+    if (this.#drawing) return;
+    this.#drawing = true;
+    requestAnimationFrame(() => {
+      this.#drawing = false;
+      for (const listener of this.#listeners) listener();
+    });
+  }
+}

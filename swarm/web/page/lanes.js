@@ -1,0 +1,101 @@
+// A run's events, sorted into a lane for each agent.
+
+import { duration } from "./format.js";
+
+const LIVE_TEXT = 2000;
+
+/** What each event says of its agent: the kind of mark, and the words for it. */
+const MARKS = {
+  step: ["step", () => "step"],
+  call: ["call", (name) => `call ${name}`],
+  "call.failed": ["failedCall", (name) => `call ${name} failed`],
+  "step.waiting": ["step", () => "step, rolled back to wait"],
+  "step.failed": [
+    "fail",
+    ({ attempt, error, retry_in }) =>
+      `attempt ${attempt} failed${retry_in === null ? "" : ` (retry in ${duration(retry_in)})`}: ${error}`,
+  ],
+  "step.conflict": ["conflict", ({ keys }) => `conflict on ${keys.join(", ")}; the step runs again`],
+  "step.unreached": ["conflict", () => "the step did not reach calls that it had recorded"],
+  "mail.set_aside": ["conflict", () => "outside mail did not fit, and was set aside"],
+};
+
+export class Lanes {
+  byAgent = new Map();
+  barriers = []; // {at, number}
+  restarts = []; // {at, snapshot}
+  busy = []; // [start, end] of each stretch in which something ran, in order
+  live = new Map(); // what running steps have emitted, by agent
+  last = 0;
+  #waits = new Map();
+  #rested = false;
+
+  add(event) {
+    const { type, at, agent, data } = event;
+    const start = at - (event.seconds ?? 0);
+    this.last = event.id;
+    this.#occupy(start, at);
+    if (Object.hasOwn(MARKS, type)) {
+      const [kind, say] = MARKS[type];
+      this.#mark(agent, { kind, start, end: at, say, data });
+      if (data?.retry_in) this.#mark(agent, { kind: "backoff", start: at, end: at + data.retry_in, say: () => "backoff" });
+    }
+    if (type === "step" || type === "void") this.live.delete(agent);
+    if (type === "step") this.#endWaits(at, agent);
+    else if (type === "live") this.#emit(agent, data);
+    else if (type === "checkpoint.saved") this.barriers.push({ at, number: data });
+    else if (type.endsWith(".opened")) this.#openWait(event);
+    else if (type.endsWith(".closed")) this.#closeWait(event);
+    else if (type.startsWith("run.")) this.#turn(event);
+  }
+
+  #mark(agent, mark) {
+    if (!this.byAgent.has(agent)) this.byAgent.set(agent, { agent, marks: [] });
+    this.byAgent.get(agent).marks.push(mark);
+    return mark;
+  }
+
+  #occupy(start, end) {
+    while (this.busy.length && this.busy.at(-1)[1] >= start - 0.25) {
+      const [from, to] = this.busy.pop();
+      [start, end] = [Math.min(start, from), Math.max(end, to)];
+    }
+    this.busy.push([start, end]);
+  }
+
+  #emit(agent, data) {
+    const text = typeof data === "string" ? data : `${JSON.stringify(data)}\n`;
+    this.live.set(agent, ((this.live.get(agent) ?? "") + text).slice(-LIVE_TEXT));
+  }
+
+  #openWait({ type, at, agent, data }) {
+    const say = ({ id, status, by }) => `wait for ${type.split(".")[0]} ${id}${status ? `: ${status}` : ""}${by ? ` by ${by}` : ""}`;
+    this.#waits.set(data.id, this.#mark(agent, { kind: "wait", start: at, end: Infinity, say, data, agent }));
+  }
+
+  #closeWait({ at, data }) {
+    Object.assign(this.#waits.get(data.id) ?? {}, { end: at, data });
+    this.#waits.delete(data.id);
+  }
+
+  /** A wait that is withdrawn has no event of its own. */
+  #endWaits(at, agent = null) {
+    for (const [id, wait] of this.#waits) {
+      if (agent !== null && wait.agent !== agent) continue;
+      wait.end = at;
+      this.#waits.delete(id);
+    }
+  }
+
+  /** Waking from a wait is a resume too, but no restart. */
+  #turn({ type, at, data }) {
+    if (type === "run.resumed" && !this.#rested) this.restarts.push({ at, snapshot: data.snapshot });
+    if (type === "run.completed" || type === "run.cancelled") this.#endWaits(at);
+    this.#rested = type === "run.waiting" || type === "run.queued";
+  }
+}
+
+export function describe(agent, { start, end, say, data }) {
+  const length = end === Infinity ? " · still waiting" : end > start ? ` · ${duration(end - start)}` : "";
+  return `${agent}${length} · ${say(data)}`;
+}
