@@ -84,7 +84,7 @@ class Draft:
         if task is not None:
             self._changed[task[0]] = snapshot.assignments[task[0]]
             self.do(change.Ended(*task, outcome.value, outcome.error))
-        elif role in self._queues:
+        else:
             self._chatty[address] = None
         for key, write, value in outcome.writes:
             self.write(key, write, value)
@@ -126,13 +126,16 @@ class Draft:
         elif len(boxes) > limits.agents:
             self.overflow = f"{address} is one agent too many: {limits.remedy('agents')}"
 
-    def fire(self, now: float) -> None:
+    def fire(self, now: float) -> bool:
+        """Deliver the delayed mail that is due, and say whether there was any."""
+        pending = len(self.timers)
         while self.timers and self.timers[0][0] <= now:
             _, id = heapq.heappop(self.timers)
             address = self.snapshot.timers[id].to
             self.do(change.Fired(id))
             self.arrived(address)
             self.note("timer(s)")
+        return len(self.timers) < pending
 
     def answer(self) -> None:
         """Send the Results that are ready."""

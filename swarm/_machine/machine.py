@@ -366,7 +366,7 @@ class Machine:
     def _admit(self, app: Swarm, now: float) -> None:
         """The second half of a barrier: timers, outside mail and decisions enter, and the next steps open."""
         draft, count = self.draft, self.steps.count
-        draft.fire(now)
+        self.scribe.dirty |= draft.fire(now)
         draft.hand_out(app._roles, self.steps.by_address)
         while self._inbox:
             control = self._inbox[0]

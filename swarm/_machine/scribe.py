@@ -26,7 +26,11 @@ class Scribe:
         self._unjournaled: dict[int, Outcome] = {}
         self._held: dict[int, Outcome] = {}  # journaled, and yet to take effect
         self._settled: list[int] = []
-        self._last = (now, summary.spent, draft.snapshot.steps)  # at the last checkpoint, or at loading
+        self._last = (
+            now,
+            summary.spent,
+            draft.snapshot.steps - sum(draft.ran.values()),
+        )  # the cadence counts from here
 
     def event(
         self,

@@ -107,6 +107,9 @@ class Snapshot:
             list(self.assignments.values()),
         )
 
+    def copy(self) -> "Snapshot":
+        return Snapshot(IMAGE.unpack(pack(self.image())))
+
     def size(self) -> int:
         """About the bytes that it takes when stored, measured a piece at a time to spare memory."""
         parts = (self.agents.values(), self.findings.values(), self.mailboxes.values(), self.assignments.values())

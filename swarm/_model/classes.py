@@ -237,9 +237,8 @@ class Adapted(Codec):
             return _validated(lambda: self._adapter.dump_python(value, mode=mode, round_trip=True, warnings="error"))
 
         try:
-            if type(spelt := spell("python")) is type(value) and not isinstance(
-                spelt, dict | list | str | bytes | float
-            ):
+            spelt = spell("python")
+            if type(spelt) is type(value) and not isinstance(spelt, dict | list | str | bytes | float):
                 spelt = spell("json")  # pydantic left it as it was
             plain = self._loose.dump(spelt, room)
         except Misfit:
