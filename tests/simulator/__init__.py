@@ -1,0 +1,1 @@
+"""A seeded simulator of whole runs. docs/simulator.md gives the method."""

@@ -1,0 +1,98 @@
+"""A generated swarm: its roles, and a script for every message that it can ever send.
+
+Each message is a unique name, so a step is known by the name that it handles, whatever ids the machine gives it.
+"""
+
+import math
+import random
+from typing import NamedTuple
+
+START, END = "start", "end"
+TIMEOUT = 1.0
+NUMBERS = ("a", "b")
+KEYS = (*NUMBERS, "list", "doc")
+DOCS = ({"z": 1, "y": [math.inf]}, {"y": [math.inf], "z": 1}, {"z": 1.0, "y": [math.nan, 2**70]}, {"z": "\udc80"})
+
+# With these alone, a lockstep run has the same arrivals on every schedule, so it must have the same history.
+REPEATABLE = ("conflicts", "failures", "timeouts", "calls", "approvals", "budget", "deploys")
+TIMED = ("once", "timers", "expiry", "flaky", "letters", "cancel", "migration", "branches")
+
+
+class Shape(NamedTuple):
+    pace: str
+    cadence: int | None
+    workers: int
+    retries: int
+    in_flight: int
+
+
+class Plan:
+    def __init__(self, seed):
+        rng = self._rng = random.Random(f"plan {seed}")
+        pace = rng.choice(["lockstep", "flow"])
+        cadence = rng.choice([1, 3, 50]) if pace == "flow" else None
+        self.shape = Shape(pace, cadence, rng.choice([1, 2, 4]), rng.choice([0, 1, 2]), rng.choice([2, 100, 100]))
+        self.repeatable = pace == "lockstep" and rng.random() < 0.3
+        self.features = {name for name in REPEATABLE + (() if self.repeatable else TIMED) if rng.random() < 0.5}
+        self.capped = rng.random() < 0.5  # its calls declare their worst case
+        self.scripts = {END: [("finish",)]}
+        self._room = rng.randint(4, 14)
+        self._write(START, "supervisor", fanout=3)
+        letters = [self._address() for _ in range(3 * ("letters" in self.features))]
+        self.letters = [(to, self._message(to)) for to in letters]
+
+    def _address(self):
+        rng = self._rng
+        worker = f"worker/{rng.randrange(self.shape.workers)}"
+        return rng.choice(["supervisor", worker, worker, "batcher/0", "batcher/0", f"spawned/{rng.choice('xyz')}"])
+
+    def _message(self, to, *, tolerated=False):
+        name = f"m{len(self.scripts)}"
+        self._write(name, to.partition("/")[0], self._rng.choice([0, 1, 1, 2]), tolerated)
+        return name
+
+    def _write(self, name, role, fanout, tolerated=False):
+        rng = self._rng
+        script = self.scripts[name] = []
+        self._room -= 1
+        for _ in range(rng.randint(1, 4)):
+            script += self._verb(role)
+        if role == "supervisor" and name != START and rng.random() < 0.15:
+            script.append(("finish",))
+            return
+        for _ in range(fanout):
+            if self._room > 0:
+                script.insert(rng.randint(0, len(script)), self._dispatch(role))
+        if tolerated and "failures" in self.features and rng.random() < 0.15:
+            script.append(("misfit",))
+
+    def _verb(self, role):
+        rng, key = self._rng, self._rng.choice(NUMBERS)
+        choices = [
+            (None, [("pause",)]),
+            (None, [("read", rng.choice(KEYS))]),
+            (None, [("append", "list")]),
+            (None, [("add", key)]),
+            (None, [rng.choice([("put", key, rng.randrange(3)), ("put", "doc", rng.choice(DOCS)), ("delete", key)])]),
+            ("conflicts", [("bump", key)]),
+            ("conflicts", [("read", key), ("pause",), ("bump", key)]),
+            ("failures", [("raise", rng.choice([1, 1, 2, 3]))]),
+            ("timeouts", [("hang", rng.choice([1, 1, 2]))] if role == "worker" else []),
+            ("calls", [("call", rng.random() < 0.3, 1)]),
+            ("calls", [("read", key), ("call", False, rng.choice([1, 2]))]),
+            ("once", [("read", key), ("once", rng.random() < 0.3)]),
+            ("approvals", [("read", key), ("approval", rng.choice([1, 1, 2]), None)]),
+            ("expiry", [("approval", rng.choice([1, 2]), rng.choice([0.02, 0.5]))]),
+        ]
+        return rng.choice([verbs for feature, verbs in choices if feature is None or feature in self.features])
+
+    def _dispatch(self, role):
+        rng = self._rng
+        if role == "batcher" or rng.random() < 0.55:
+            to = self._address()
+            after = rng.choice([None, 0.01, 0.4]) if "timers" in self.features else None
+            return "send", to, self._message(to), after
+        allow, need = rng.choice([(False, None), (False, None), (True, None), (False, 1), (False, 2)])
+        count = rng.choice([0, 1, 2, 3, 3, 5])
+        tasks = [self._message("worker", tolerated=allow or need is not None) for _ in range(count)]
+        return "assign", tasks, self._message(role), allow, need

@@ -1,0 +1,261 @@
+"""One schedule: a plan, a stage to run it on, and everything that the outside does to it."""
+
+import random
+from collections import Counter
+from decimal import Decimal
+
+from msgspec import UNSET
+
+from swarm import NotFound, Refused
+from swarm._machine.controls import Cancel, Letter
+from swarm._machine.status import ENDED, FINAL
+from swarm._machine.upgrade import machine_for
+from swarm._model.errors import Conflict
+from swarm._runtime import decisions
+from swarm._store import control, history, runs
+from tests.simulator.agents import app_for
+from tests.simulator.model import Model
+from tests.simulator.plans import END
+from tests.simulator.witness import Witness
+
+_MOST_TURNS = 5000
+_MOST_KILLS = 8
+
+
+class Broken(AssertionError):
+    def __init__(self, guarantee, what):
+        super().__init__(f"guarantee {guarantee} is broken: {what}")
+        self.guarantee = guarantee
+
+
+class World:
+    def __init__(self, disk, stage, plan, seed, kill_at=None):
+        """With `kill_at`, the only kill is at that crash point, counting from 1."""
+        self.disk, self.plan, self.rng = disk, plan, random.Random(f"schedule {seed}")
+        self.counts = Counter()
+        self.notes = []  # all that happened, for whoever must find out why a seed fails
+        self.surprises = []  # errors raised where the runtime would take them for a step's own
+        self.keys, self.decisions, self.deadlines = {}, {}, {}
+        self.last_kill = -1.0
+        self.abandoning = False
+        self.model = self.witness = None
+        self._kill_at, self._kill_rate = kill_at, self.rng.choice([0.01, 0.04, 0.15])
+        self._app = app_for(plan.shape, 1)
+        self._letters = list(plan.letters)
+        self._stage = stage(self)
+        self.now = self._stage.now
+        disk.on_commit = self._observe
+
+    def require(self, holds, guarantee, what, *details):
+        if not holds:
+            self.surprises.append(Broken(guarantee, what.format(*details)))
+            raise self.surprises[-1]
+
+    def note(self, what):
+        self.notes.append(what)
+
+    def kills_at(self, point):
+        self.counts["crash points"] += 1
+        if self._kill_at is None:
+            kill = self.rng.random() < self._kill_rate and self.counts["kills"] < _MOST_KILLS
+        else:
+            kill = self.counts["crash points"] == self._kill_at
+        if kill:
+            self._did("kills", f"at {point}")
+            self.last_kill = self.now() + 1e-9
+            self.witness.killed()
+        return kill
+
+    def _did(self, what, detail=""):
+        self.counts[what] += 1
+        self.note(f"-- {what} {detail}")
+
+    def _observe(self):
+        try:
+            row = runs.find(self.disk, self.model.id)
+        except NotFound:
+            return
+        self.witness.committed(row.commits)
+        self.model.observe(row)
+        self.note(f"   commit {row.commits}: {row.status}, checkpoint {self.model.summary.checkpoint}")
+
+    def run(self):
+        try:
+            budget = Decimal("0.2") if "budget" in self.plan.features else None
+            self._open("first")
+            self._drive(lambda: self._stage.start(self._app, "first", budget))
+            for id in ("second", "third")[: self.rng.randint(1, 2) * ("branches" in self.plan.features)]:
+                self._branch(id)
+        except Exception:
+            if not self.surprises:
+                raise
+        finally:
+            self._stage.close()
+        if self.surprises:
+            raise self.surprises[0]
+
+    def _open(self, id):
+        self.model = Model(id, self)
+        self.witness = Witness(self.model, self)
+        self.abandoning = False
+
+    def _drive(self, begin):
+        model, commits = self.model, 0
+        for _ in range(_MOST_TURNS):
+            if self.surprises:
+                raise self.surprises[0]
+            if model.row is None:
+                begin()
+                continue
+            row = model.row
+            row.owned = row.owner in self.disk.living
+            if row.status in FINAL:
+                break
+            if row.status != "running":
+                self._restart(row)
+            elif commits != row.commits:
+                commits = row.commits
+                self._meddle()
+            else:
+                self._stage.tick()
+        self.require(model.row.status in FINAL, 11, "the run never ends")
+        model.check_stop()
+        self.witness.check_money()
+        self._expect_refusals()
+        model.audit(self.rng.randrange(len(model.checkpoints)))
+        model.audit(len(model.checkpoints) - 1)
+        self.counts.update({model.row.status: 1, "commits": model.row.commits, "steps": model.summary.steps})
+
+    def _restart(self, row):
+        """The run has no owner. Do what a person would, to get it going."""
+        rng, features, stop = self.rng, self.plan.features, row.stop()
+        budget, fresh = None, False
+        if stop is not None:
+            self.model.check_stop()
+        if row.status == "failed":
+            self._expect_refusals()
+            self._did("failed runs resumed")
+            self.witness.revivals += 1
+        elif row.status == "waiting":
+            self._did(f"waits: {stop.reason}")
+            if stop.reason == "budget":
+                budget = self.model.summary.budget + Decimal("0.2")
+            elif stop.reason == "idle":
+                self._send("supervisor", END, None)
+            elif stop.wake_at is not None and rng.random() < 0.5:
+                self._stage.sleep(max(stop.wake_at - self.now(), 0) + 0.001)
+            else:
+                self._decide()
+        if "flaky" in features and rng.random() < 0.3:
+            self._did("resumes with fresh calls")
+            self.witness.dropped_calls()
+            self.witness.revivals += 1
+            fresh = True
+        if "migration" in features and self._app.version == 1 and rng.random() < 0.3:
+            self._did("upgrades")
+            self._app = app_for(self.plan.shape, 2)
+        elif row.version == 2 and rng.random() < 0.2:
+            self._expect_old_code_refused()
+        self._meddle(owned=False)
+        self.abandoning = self.abandoning and self.model.row.sealed_cancel is not None
+        self._stage.resume(self._app, row.id, budget, fresh)
+
+    def _meddle(self, owned=True):
+        rng, features, dice = self.rng, self.plan.features, self.rng.random()
+        if dice < 0.03 and owned and "deploys" in features:
+            now = rng.random() < 0.5
+            self._did("drains", f"now={now}")
+            self.abandoning |= now
+            self._stage.drain(now=now)
+        elif self.plan.repeatable or self.model.row.status in ENDED or self.model.row.sealed_cancel is not None:
+            return
+        elif 0.03 < dice < 0.05 and "cancel" in features:
+            self._cancel()
+        elif 0.1 < dice < 0.2 and self._letters:
+            to, name = self._letters.pop()
+            self._send(to, name, name)
+        elif 0.2 < dice < 0.22 and "letters" in features:
+            self._did("letters that do not fit")
+            self._control(lambda tx, row: control.send(tx, row, Letter("supervisor", {"not": "text"}), None))
+        elif dice > 0.75 and (self.model.summary.approvals or self.model.summary.doubts):
+            self._decide()
+
+    def _control(self, write):
+        return self.disk.write(lambda tx: write(tx, runs.find(tx, self.model.id, lock=True)))
+
+    def _send(self, to, name, key):
+        self._did("letters", f"{name} to {to}")
+        self.model.letters.append((to, name))
+        self._control(lambda tx, row: control.send(tx, row, Letter(to, name), key))
+        if key is not None:
+            again = self._control(lambda tx, row: control.send(tx, row, Letter(to, name), key))
+            self.require(not again, 11, "a repeated request was accepted twice")
+
+    def _cancel(self):
+        wish = Cancel("someone", self.now(), None, self.rng.random() < 0.3)
+        self._did("cancels", f"now={wish.now}")
+        self.abandoning |= wish.now
+        self.witness.cancelled_at = self.model.row.commits
+        self._control(lambda tx, row: control.cancel(tx, row, wish))
+
+    def _decide(self):
+        rng, now = self.rng, self.now()
+        asks = [ask for ask in control.asks(self.disk, self.model.row.pk) if ask.status == "pending"]
+        if not asks:
+            return
+        # A repeatable plan gets all its answers at once: a kill between two would change the order of arrivals.
+        for ask in asks if self.plan.repeatable else [rng.choice(asks)]:
+            by = f"{self.model.id} {ask.id}"
+            if ask.doubt:
+                status, answer = rng.choice([("retried", UNSET), ("answered", f"told by {by}")])
+                self.witness.permits[ask.payload[0][1]] += status == "retried"
+            else:
+                status, answer = rng.choice([("approved", UNSET), ("approved", "edited"), ("rejected", UNSET)])
+                edited = ask.payload if answer is UNSET else answer
+                self.decisions[by] = (ask.title, ask.payload, status == "approved", edited)
+            late = ask.expires_at is not None and ask.expires_at <= now
+            self._did("decisions that came late" if late else f"decisions: {status}", f"{ask.id} {ask.title}")
+            accepted = self._try(decisions.decide, ask.id, status, answer, by, None, now)
+            self.require(accepted != late, 11, "a decision on {} was wrongly taken or refused", ask.id)
+            other = ("answered", "other") if ask.doubt else ("approved", "other")
+            self.require(not self._try(decisions.decide, ask.id, *other, by, None, now), 11, "a decision was changed")
+
+    def _try(self, write, *arguments):
+        try:
+            self._control(lambda tx, row: write(tx, row, *arguments))
+        except Conflict:
+            return False
+        return True
+
+    def _expect_refusals(self):
+        self.require(not self._try(control.send, Letter("supervisor", END), None), 11, "an ended run took mail")
+
+    def _expect_old_code_refused(self):
+        row = self.model.row
+        try:
+            machine_for(app_for(self.plan.shape, 1), history.load(self.disk, row), self.now(), row.id)
+        except Refused:
+            return
+        self.require(False, 12, "version 1 took a run of version 2")
+
+    def _branch(self, id):
+        rng, parent, before, live = self.rng, self.model, self.witness, self.rng.random() < 0.6
+        self._open(id)
+        model, row = self.model, parent.row
+        if rng.random() < 0.7:
+            at = rng.randrange(len(parent.checkpoints))
+            edits = {"findings.b": 500, "agents.supervisor.seen": ["edited"]} if rng.random() < 0.4 else {}
+            self._did("forks", f"at {at}, live={live}, {edits}")
+            model.fork(parent, at)
+            model.edits = edits
+            self.witness.descend(before, live=live, recorded=False)
+            self._drive(lambda: self._stage.fork(self._app, id, row, at, edits, live))
+            shared = self.disk.all("SELECT 1 FROM checkpoints WHERE run = ? AND number <= ?", model.row.pk, at)
+            self.require(not shared, 13, "the fork copied its parent's history")
+        else:
+            recorded = rng.random() < 0.7
+            self._did("replays", f"recorded={recorded}, live={live}")
+            model.letters.extend([*parent.delivered, *parent.letters])
+            self.witness.descend(before, live=live, recorded=recorded)
+            self._drive(lambda: self._stage.replay(self._app, id, row, recorded, live))
+        self.require(runs.find(self.disk, row.id).mark[:3] == row.mark[:3], 1, "{} changed its parent", id)
