@@ -30,7 +30,7 @@ class Scribe:
             now,
             summary.spent,
             draft.snapshot.steps - sum(draft.ran.values()),
-        )  # the cadence counts from here
+        )
 
     def event(
         self,
