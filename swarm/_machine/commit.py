@@ -107,7 +107,7 @@ class Commit(Struct):
     summary: bytes = b""
     known: int = 0  # the controls that the machine has seen
     checkpoints: list[Sealed] = []
-    base: bytes | None = None  # the whole snapshot, as of the last of `checkpoints`
+    base: tuple[int, bytes] | None = None  # the whole snapshot, as of one of `checkpoints`
     clear_journal: bool = False
     journal: tuple[int, bytes] | None = None
     records: list[tuple[int, int, str, int, bytes]] = []  # step, number, kind, the checkpoint before it, data

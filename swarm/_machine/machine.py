@@ -53,6 +53,7 @@ class Machine:
         self.app = app
         self.limits = app.limits if app else Limits()
         self.flows = app is not None and app.pace == "flow"
+        self._cadence = app.cadence if app else None
         self.summary = loaded.summary
         self.snapshot = loaded.snapshot
         self.purse = Purse(loaded.summary)
@@ -161,8 +162,7 @@ class Machine:
             if not self.flows:
                 scribe.checkpoint(now)
         stop = None if count[RUNNING] or self.summary.unwritten else self._verdict()
-        cadence = self.app.cadence if self.app else None
-        if stop or (cadence and (due := scribe.due_at(cadence)) is not None and due <= now):
+        if stop or ((due := scribe.due_at(self._cadence)) is not None and due <= now):
             scribe.checkpoint(now)
         return self.flush(now, stop) if stop or scribe.dirty else None
 
@@ -196,6 +196,9 @@ class Machine:
             self.draft.apply(outcome)
             self.close(step)
             self.summary.unwritten += outcome.notes
+            if self._cadence is not None and self.scribe.steps_since() == self._cadence.steps:
+                self.draft.answer()
+                self.scribe.checkpoint(now)
         self.draft.answer()
 
     def close(self, step: OpenStep) -> None:
@@ -227,8 +230,8 @@ class Machine:
 
     def wakes_at(self) -> float | None:
         """When there is next something to do, if nothing else happens before."""
-        count, cadence = self.steps.count, self.app.cadence if self.app else None
-        moments = [self._expiries[0][0] if self._expiries else None, self.scribe.due_at(cadence) if cadence else None]
+        count = self.steps.count
+        moments = [self._expiries[0][0] if self._expiries else None, self.scribe.due_at(self._cadence)]
         if not self.halted:
             moments.append(self.steps.wakes_at())
         barrier_is_open = self.flows or count[PARKED] == len(self.steps.by_id)

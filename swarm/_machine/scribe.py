@@ -66,15 +66,18 @@ class Scribe:
             self._settled.append(step)
         self.dirty = True
 
-    def due_at(self, cadence: Cadence) -> float | None:
+    def steps_since(self) -> int:
+        return self._draft.snapshot.steps - self._last[2]
+
+    def due_at(self, cadence: Cadence | None) -> float | None:
         """When the cadence calls for a checkpoint."""
-        draft, (at, spent, steps) = self._draft, self._last
-        if not draft.changes:
+        draft, (at, spent, _) = self._draft, self._last
+        if cadence is None or not draft.changes:
             return None
         if (
             draft.size >= _LARGEST_DRAFT
             or (cadence.usd is not None and float(self._summary.spent - spent) >= cadence.usd)
-            or (cadence.steps is not None and draft.snapshot.steps - steps >= cadence.steps)
+            or (cadence.steps is not None and self.steps_since() >= cadence.steps)
         ):
             return float("-inf")
         return None if cadence.seconds is None else at + cadence.seconds
@@ -91,7 +94,8 @@ class Scribe:
         note = note or ", ".join([*parts, "finished"] if draft.snapshot.finished else parts)
         caption = Caption(now, draft.snapshot.steps, summary.spent, draft.ran, note)
         self.commit.checkpoints.append(Sealed(summary.checkpoint, summary.digest, caption, changes))
-        self.commit.base = self._base(len(changes))
+        if (base := self._base(len(changes))) is not None:
+            self.commit.base = (summary.checkpoint, base)
         self.event("checkpoint.saved", now, data=summary.checkpoint)
         draft.changes, draft.size, draft.ran, draft.notes = [], 0, {}, {}
         self._last = (now, summary.spent, draft.snapshot.steps)

@@ -73,7 +73,7 @@ def _insert(tx: Transaction, pk: int, commit: Commit) -> None:
         )
     if commit.base is not None:
         tx.all("DELETE FROM bases WHERE run = ?", pk)
-        tx.all("INSERT INTO bases VALUES (?, ?, ?)", pk, commit.checkpoints[-1].number, commit.base)
+        tx.all("INSERT INTO bases VALUES (?, ?, ?)", pk, *commit.base)
     if commit.clear_journal:
         tx.all("DELETE FROM journal WHERE run = ?", pk)
     if commit.journal is not None:
