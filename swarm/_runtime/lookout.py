@@ -2,20 +2,22 @@
 
 import asyncio
 import contextlib
+import math
 import random
 import time
 
 from swarm._driver.driver import log
 from swarm._model.app import Swarm
-from swarm._model.errors import Conflict, Damaged, NotFound, StoreError, SwarmError
+from swarm._model.errors import Conflict, Damaged, NotFound, Refused, StoreError, SwarmError
 from swarm._runtime.owner import Owner
 from swarm._store import runs
 from swarm._store.database import Transaction
 from swarm._store.runs import Mark, RunRow
 
 _POLL_SECONDS = 0.1
+_SLOW_SECONDS = 1.0  # between polls of a store that sends its news, and between checks that our runs are still ours
 _TAKING = 16  # runs being loaded at once; few, so that workers share a backlog
-_AFTER_STORE_ERROR, _AFTER_REFUSAL = 2.0, 60.0  # seconds before an unchanged run is tried again
+_AFTER_STORE_ERROR, _AFTER_DAMAGE = 2.0, 60.0  # seconds before an unchanged run is tried again
 
 
 class Lookout:
@@ -26,12 +28,14 @@ class Lookout:
         self._most = most
         self._taking: set[str] = set()
         self._backlog = False
+        self._audited = 0.0
         self._passed: dict[str, tuple[int, float]] = {}
         self._watchers: dict[str, dict[asyncio.Future[None], tuple[int, Mark]]] = {}
         self._alarm = asyncio.Event()
         self._closed = False
         owner.on_change, owner.on_stop = self._changed, self._stopped
         owner.host.database.on_news = self._alarm.set
+        owner.host.database.closing = lambda: owner.draining
         self._task = asyncio.get_running_loop().create_task(self._watch(), name="swarm lookout")
 
     def carry(self, app: Swarm, id: str) -> None:
@@ -44,7 +48,8 @@ class Lookout:
             ids.discard(id)
 
     def will_take(self, row: RunRow) -> bool:
-        adopts = self._adopts is not None and row.app == self._adopts.name and row.version <= self._adopts.version
+        app = self._adopts
+        adopts = app is not None and row.app == app.name and _oldest(app) <= row.version <= app.version
         return not self._owner.draining and (adopts or any(row.id in ids for ids in self.carried.values()))
 
     def poke(self, id: str) -> None:
@@ -77,7 +82,7 @@ class Lookout:
             self.drop(id)
         if id in self._owner.errors:
             self._passed[id] = (-1, time.monotonic() + _AFTER_STORE_ERROR)
-        if self._backlog:
+        if self._backlog or not ended:  # a control may have come just as it stopped
             self._alarm.set()
         self._changed(id)
 
@@ -92,7 +97,7 @@ class Lookout:
         self.wake_all()
 
     async def _watch(self) -> None:
-        loop, complaint = asyncio.get_running_loop(), ""
+        complaint = ""
         while not self._closed:
             self._alarm.clear()
             try:
@@ -101,9 +106,21 @@ class Lookout:
             except Exception as error:  # it must go on, or cancels and decisions would silently stop arriving
                 if complaint != (complaint := str(error)):
                     log.error("cannot watch the store: %s", error, exc_info=not isinstance(error, SwarmError))
-            timer = loop.call_later(_POLL_SECONDS, self._alarm.set)
-            await self._alarm.wait()
-            timer.cancel()
+            await self._rest()
+
+    async def _rest(self) -> None:
+        def tick() -> None:
+            nonlocal timer
+            # No commit sends news, so those who watch a run that is driven elsewhere need the quick polling.
+            if self._owner.host.database.listening and not self._watchers and time.monotonic() < until:
+                timer = loop.call_later(_POLL_SECONDS, tick)
+            else:
+                self._alarm.set()
+
+        loop, until = asyncio.get_running_loop(), time.monotonic() + _SLOW_SECONDS
+        timer = loop.call_later(_POLL_SECONDS, tick)
+        await self._alarm.wait()
+        timer.cancel()
 
     async def _look(self) -> None:
         owner, now = self._owner, self._owner.host.clock.now()
@@ -111,25 +128,42 @@ class Lookout:
         apps = [] if owner.draining else [*apps, self._adopts] if self._adopts else apps
         watched = [(waiter, *seen) for watchers in self._watchers.values() for waiter, seen in watchers.items()]
         driving = bool(owner.drivers)
+        # A run that was taken from us while we were frozen may be asleep, and would learn of it only at its next commit.
+        audited = []
+        if driving and time.monotonic() - self._audited > _SLOW_SECONDS:
+            audited, self._audited = list(owner.drivers.values()), time.monotonic()
+        if full := self._room() <= 0:
+            apps, self._backlog = [], True
         await owner.release()
         if not (apps or watched or driving):
             return
+        if self._adopts is not None and not owner.me and not owner.draining:
+            await owner.host.database.identity()  # which starts the listening
+        pks = list({pk for _, pk, _ in watched} | {driver.ledger.lease.pk for driver in audited})
 
         def look(tx: Transaction) -> tuple[list[int], dict[int, Mark], list[list[tuple[int, str, int, int]]]]:
             news = runs.with_news(tx, owner.me) if driving else []
-            marks = runs.marks(tx, list({pk for _, pk, _ in watched}))
-            return news, marks, [runs.with_work(tx, app.name, app.version, now) for app in apps]
+            work = [runs.with_work(tx, app.name, app.version, now, _oldest(app)) for app in apps]
+            return news, runs.marks(tx, pks), work
 
         news, marks, work = await owner.host.database.read(look)
         for driver in owner.drivers.values() if news else ():
             if driver.ledger.lease.pk in news:
                 driver.look()
+        for driver in audited:
+            lease = driver.ledger.lease
+            if not driver.stopped and (lease.pk not in marks or marks[lease.pk][0] != lease.epoch):
+                driver.look()
         for waiter, pk, mark in watched:
             if marks.get(pk) != mark and not waiter.done():
                 waiter.set_result(None)
-        self._backlog = False
+        self._backlog = full
         for app, found in zip(apps, work, strict=True):
             self._take_some(app, found)
+
+    def _room(self) -> int:
+        most = _TAKING if self._most is None else min(_TAKING, self._most - len(self._owner.drivers))
+        return most - len(self._taking)
 
     def _take_some(self, app: Swarm, found: list[tuple[int, str, int, int]]) -> None:
         owner, carried = self._owner, self.carried.get(app, set())
@@ -139,9 +173,7 @@ class Lookout:
             if (app is self._adopts or id in carried) and id not in owner.drivers and id not in self._taking
             if (passed := self._passed.get(id)) is None or passed[1] < time.monotonic() or passed[0] not in (-1, epoch)
         ]
-        room = _TAKING - len(self._taking)
-        if self._most is not None:
-            room = min(room, self._most - len(owner.drivers) - len(self._taking))
+        room = self._room()
         self._backlog |= len(due) > room
         oldest = due[: max(room, 0) * 8]  # a random few of these, so that workers seldom load the same run
         for id, epoch in random.Random().sample(oldest, min(max(room, 0), len(oldest))) if oldest else ():
@@ -156,7 +188,9 @@ class Lookout:
                 await owner.take(app, id, by_itself=True)
         except Exception as error:
             passing = isinstance(error, StoreError) and not isinstance(error, Damaged)
-            self._passed[id] = (epoch, time.monotonic() + (_AFTER_STORE_ERROR if passing else _AFTER_REFUSAL))
+            # This code will refuse it for as long as it is unchanged. In a rolling deploy an older worker takes it.
+            wait = math.inf if isinstance(error, Refused) else _AFTER_STORE_ERROR if passing else _AFTER_DAMAGE
+            self._passed[id] = (epoch, time.monotonic() + wait)
             log.error("cannot take run %s over: %s", id, error, exc_info=not isinstance(error, SwarmError))
             if not passing:
                 owner.errors[id] = error if isinstance(error, SwarmError) else SwarmError(f"run {id}: {error!r}")
@@ -165,3 +199,11 @@ class Lookout:
             self._taking.discard(id)
             if self._backlog:
                 self._alarm.set()
+
+
+def _oldest(app: Swarm) -> int:
+    """The first version from which the app's migrations reach its own."""
+    version = app.version
+    while version in app._migrations:
+        version -= 1
+    return version

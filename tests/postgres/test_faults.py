@@ -1,0 +1,195 @@
+"""Lost answers, deadlocks, restarts and poolers, with the runtime in this process."""
+
+import asyncio
+import subprocess
+import threading
+import time
+
+import pytest
+
+from swarm import Runtime, Start, Step, Swarm
+from swarm._store.opening import open_database
+from tests.cluster import PASSWORD, free_port, program, require
+from tests.postgres.relay import Relay
+from tests.support import eventually
+
+
+def payer(paid, pace="lockstep", hold=None):
+    app = Swarm("payer", pace=pace)
+
+    async def pay(what: str) -> str:
+        paid.append(what)
+        if hold is not None:
+            await hold.wait()
+        return what
+
+    @app.supervisor()
+    async def lead(step: Step[None], message: Start[str] | str) -> None:
+        what = message.input if isinstance(message, Start) else message
+        if what == "ask":
+            step.finish([bool(await step.approval("Done?")), step.findings["paid"]])
+        else:
+            step.findings.append("paid", await step.call_once(pay, what))
+            step.remember("payments", what)
+
+    return app
+
+
+@pytest.mark.parametrize("how", ["before", "after"])
+async def test_every_write_is_applied_once_when_its_connection_is_cut(cluster, postgres, how, pace):
+    paid = []
+    async with Relay(cluster) as relay:
+        relay.cut = lambda number: how if number % 2 else None
+        async with Runtime(payer(paid, pace), home=None, store=relay.url(postgres)) as runtime:
+            run = await runtime.start("first", id="r")
+            await run.wait()
+            await runtime.send("r", "supervisor", "second")  # no key, so only the receipt keeps it from coming twice
+            await runtime.send("r", "supervisor", "ask")
+            assert (await run.wait()).reason == "approval"
+            await runtime.approve("r")
+            assert await run.result() == [True, ["first", "second"]]
+            assert (await (await runtime.fork("r", at=1, id="fork")).wait()).reason == "idle"
+            assert (await runtime.cancel("fork")).status == "cancelled"
+    assert paid == ["first", "second"]
+    assert relay.cuts >= 15
+
+
+async def test_a_deadlock_is_retried(postgres):
+    databases = [await open_database(None, postgres, create=True) for _ in range(2)]
+    await databases[0].write(lambda tx: tx.many("INSERT INTO bases VALUES (?, 0, ?)", [(0, b""), (1, b"")]))
+    both, tries = threading.Barrier(2), []
+
+    def crossing(first):
+        def job(tx):
+            tries.append(first)
+            tx.all("UPDATE bases SET number = number + 1 WHERE run = ? RETURNING 1", first)
+            if tries.count(first) == 1:
+                both.wait()
+            tx.all("UPDATE bases SET number = number + 1 WHERE run = ?", 1 - first)
+
+        return job
+
+    await asyncio.gather(*(database.write(crossing(n)) for n, database in enumerate(databases)))
+    assert len(tries) >= 3
+    assert await databases[0].read(lambda tx: tx.all("SELECT number FROM bases")) == [(2,), (2,)]
+    await asyncio.gather(*(database.close() for database in databases))
+
+
+async def test_a_writer_that_stalls_loses_its_locks_and_is_run_again(cluster):
+    store = cluster.store(lease=1)
+    stalled, other = [await open_database(None, store, create=True) for _ in range(2)]
+    await other.write(lambda tx: tx.all("INSERT INTO bases VALUES (1, 1, ?)", b""))
+    inside, go = threading.Event(), threading.Event()
+
+    def stall(tx):
+        tx.all("UPDATE bases SET number = number + 1 RETURNING 1")
+        inside.set()
+        go.wait()
+
+    task = asyncio.create_task(stalled.write(stall))
+    await eventually(inside.is_set)
+    await other.write(lambda tx: tx.all("UPDATE bases SET number = number * 10"))
+    go.set()
+    await task
+    assert await other.read(lambda tx: tx.all("SELECT number FROM bases")) == [(11,)]
+    await asyncio.gather(stalled.close(), other.close())
+
+
+async def test_commits_wait_for_the_disk_whatever_the_sessions_default(postgres):
+    for default, used in {"off": "on", "remote_apply": "remote_apply"}.items():
+        database = await open_database(None, f"{postgres}&options=-c%20synchronous_commit%3D{default}", create=True)
+        assert await database.write(lambda tx: tx.all("SHOW synchronous_commit")) == [(used,)]
+        await database.close()
+
+
+async def test_a_restart_longer_than_the_lease_costs_a_live_owner_nothing(cluster, caplog):
+    store, paid, hold = cluster.store(lease=2), [], asyncio.Event()
+    owner = Runtime(payer(paid, hold=hold), home=None, store=store)
+    async with owner, Runtime(payer(paid), home=None, store=store, adopt=True):
+        runs = [await owner.start(f"p{n}") for n in range(5)]
+        await eventually(lambda: len(paid) == 5)
+        await asyncio.to_thread(cluster.stop)
+        try:
+            hold.set()
+            await asyncio.sleep(2.2)
+        finally:
+            await asyncio.to_thread(cluster.start)
+        assert [(await run.wait()).reason for run in runs] == ["idle"] * 5
+    assert len(paid) == 5
+    assert "waiting for it" in caplog.text
+    assert PASSWORD not in caplog.text
+
+
+async def test_a_runtime_can_close_while_the_server_is_down(cluster, postgres, monkeypatch):
+    monkeypatch.setattr("swarm._store.postgres.database._LAST_PATIENCE", 1.5)
+    paid, hold, threads = [], asyncio.Event(), set(threading.enumerate())
+    try:
+        async with Runtime(payer(paid, hold=hold), home=None, store=postgres) as runtime:
+            await runtime.start("p")
+            await eventually(lambda: paid)
+            await asyncio.to_thread(cluster.stop)
+            hold.set()
+        assert not [thread for thread in set(threading.enumerate()) - threads if thread.name.startswith("swarm")]
+    finally:
+        cluster.start()
+
+
+async def test_news_is_announced_to_listeners(postgres):
+    listener, sender = [await open_database(None, postgres, create=True) for _ in range(2)]
+    heard = []
+    listener.on_news = lambda: heard.append(1)
+    await listener.identity()
+    await eventually(lambda: heard)
+    assert listener.listening
+    heard.clear()
+    await sender.write(lambda tx: tx.notify())
+    await eventually(lambda: heard)
+    await asyncio.gather(listener.close(), sender.close())
+
+
+async def test_a_step_that_blocks_the_loop_keeps_its_lease(cluster):
+    store, app = cluster.store(lease=1), Swarm("block")
+    schema = store.partition("schema=")[2].partition("&")[0]
+
+    @app.supervisor()
+    async def lead(step: Step[None], message: Start[None]) -> None:
+        renewals = set()
+        while len(renewals) < 8:  # more than a lease's worth
+            renewals.update(cluster.sql(f"SELECT renewed FROM {schema}.owners"))
+            time.sleep(0.05)
+        step.finish(step.attempt)
+
+    async with Runtime(app, home=None, store=store) as runtime:
+        assert await (await runtime.start()).result() == 1
+
+
+@pytest.fixture
+def pooler(cluster):
+    """The port of a PgBouncer in transaction mode, with fewer connections than its clients have."""
+    require("pgbouncer")
+    port = free_port()
+    (cluster.folder / "users").write_text(f'"swarm" "{PASSWORD}"\n')
+    (cluster.folder / "pooler.ini").write_text(
+        f"[databases]\npostgres = host=127.0.0.1 port={cluster.port}\n[pgbouncer]\nlisten_addr = 127.0.0.1\n"
+        f"listen_port = {port}\nunix_socket_dir =\nauth_type = md5\nauth_file = users\npool_mode = transaction\n"
+        "default_pool_size = 3\n"
+    )
+    command = [program("pgbouncer"), "pooler.ini"]
+    with subprocess.Popen(command, cwd=cluster.folder, stderr=subprocess.PIPE, text=True, **cluster.account) as process:
+        assert any("process up" in line for line in process.stderr)
+        yield port
+        process.kill()
+
+
+async def test_workers_run_behind_a_transaction_pooler(cluster, postgres, pooler):
+    store, paid = postgres.replace(f":{cluster.port}/", f":{pooler}/"), []
+    client, *workers = (Runtime(payer(paid), home=None, store=store, adopt=n > 0) for n in range(3))
+    async with client, workers[0], workers[1]:
+        runs = [await client.start(f"p{n}", detach=True) for n in range(10)]
+        for run in runs:
+            await client.send(run.id, "supervisor", "ask")
+            await run.wait()
+            await client.approve(run.id)
+        assert [await run.result() for run in runs] == [[True, [f"p{n}"]] for n in range(10)]
+        assert not (await workers[0]._parts())[1].host.database.listening
+    assert len(paid) == 10
