@@ -1,0 +1,112 @@
+"""`swarm chaos`."""
+
+import asyncio
+import shlex
+import signal
+import sys
+from typing import TYPE_CHECKING, Literal
+
+import click
+
+from swarm._cli import output
+from swarm._cli.driving import _read_input
+from swarm._cli.frame import Invocation, command
+from swarm._cli.loading import load_app
+from swarm._model.errors import Refused
+from swarm._model.plain import parse_json
+
+if TYPE_CHECKING:
+    from swarm.testing._chaos import Chaos
+
+_REDRAW, _NEXT_LINE = 0.1, 2.0  # seconds
+
+
+@command("chaos")
+@click.argument("app")
+@click.option("--input", "text", metavar="JSON", help="The supervisor's input.")
+@click.option("--input-file", "file", metavar="FILE", help="Read the input from a JSON file, or - for standard input.")
+@click.option("--kills", type=click.IntRange(1), metavar="N", help="How many kills must strike.  [default: 20]")
+@click.option("--seed", type=click.IntRange(0), default=0, metavar="S", help="Picks the crash points.  [default: 0]")
+@click.option("--exhaustive", is_flag=True, help="Kill at every crash point, in place of --kills. For small runs.")
+@click.option("--allow", multiple=True, metavar="GLOB", help="A harmless effect: its path, HOST:PORT or FILE.py:LINE.")
+@click.option(
+    "--approvals",
+    type=click.Choice(["approve", "reject"]),
+    default="approve",
+    show_default=True,
+    help="How every approval is decided, in the real run too.",
+)
+@click.option("--send", type=(str, str), multiple=True, metavar="TO JSON", help="Outside mail, for when the run waits.")
+async def chaos(
+    cli: Invocation,
+    app: str,
+    text: str | None,
+    file: str | None,
+    kills: int | None,
+    seed: int,
+    exhaustive: bool,
+    allow: tuple[str, ...],
+    approvals: Literal["approve", "reject"],
+    send: tuple[tuple[str, str], ...],
+) -> int:
+    """Prove that APP survives being killed.
+
+    It runs APP once, for real. Then it runs it again with that run's results in place of its calls, in processes that
+    it kills with SIGKILL and resumes. All this happens in a scratch home, with a copy of your topics. Exits 1 if it
+    finds a fault.
+    """
+    from swarm.testing._chaos import KILLS, Chaos, planned
+    from swarm.testing._recipe import Recipe
+
+    if text is not None and file is not None:
+        raise Refused("give --input or --input-file, not both")
+    loaded = load_app(app)
+    input = None if text is None else parse_json(text, "--input")
+    input = input if file is None else _read_input(file, loaded)
+    mail = [(to, parse_json(message, f"the message for {to}")) for to, message in send]
+    recipe = Recipe(load_app.__module__, None, load_app.__name__, [loaded._reference])
+    try:
+        plan = planned(recipe, loaded, input, mail, approvals, allow)
+    except Refused as refusal:
+        if text is None and file is None and str(refusal).startswith("the input"):
+            raise Refused(f"{refusal}. Give the input with --input JSON or --input-file FILE") from None
+        raise
+    test = Chaos(plan, kills, seed, exhaustive, cli.home / "topics")
+
+    words = [app, *(["--input", text] if text else ["--input-file", file] if file else [])]
+    words += [*(["--exhaustive"] if exhaustive else ["--kills", str(kills or KILLS)]), "--seed", str(seed)]
+    words += [word for pattern in allow for word in ("--allow", pattern)]
+    words += [word for letter in send for word in ("--send", *letter)]
+    words += ["--approvals", approvals] if approvals != "approve" else []
+
+    testing = asyncio.create_task(test.run(cli.hint(f"chaos {shlex.join(words)}")))
+    asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, testing.cancel)  # so that it tidies up
+    try:
+        await _show_progress(test, testing, quiet=cli.json)
+    finally:
+        testing.cancel()
+        await asyncio.wait([testing])
+    if testing.cancelled():
+        output.error("interrupted", as_json=cli.json)
+        return 128 + signal.SIGTERM
+    report = testing.result()
+    cli.answer(report, str(report))
+    return 1 if report.faults else 0
+
+
+async def _show_progress(test: "Chaos", testing: asyncio.Task[object], *, quiet: bool) -> None:
+    """On standard error: redrawn in place on a terminal, and as plain lines anywhere else."""
+    in_place, last = sys.stderr.isatty(), ""
+    try:
+        while not testing.done():
+            struck = test.struck.total()
+            line = f"{test.phase}: {struck}/{max(test.wanted or 0, struck)} kills" if struck else f"{test.phase}..."
+            if line != last and in_place:
+                click.echo(f"\r{line}\x1b[K", nl=False, err=True)
+            elif line != last and not quiet:
+                output.warn(line)
+            last = line
+            await asyncio.wait([testing], timeout=_REDRAW if in_place else _NEXT_LINE)
+    finally:
+        if in_place:
+            click.echo("\r\x1b[K", nl=False, err=True)

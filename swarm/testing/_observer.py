@@ -1,0 +1,179 @@
+"""The probe in each life: it logs what steps and calls do, puts the stand-ins in place, and strikes."""
+
+import contextlib
+import itertools
+import os
+import signal
+import sys
+import time
+from collections.abc import Awaitable, Callable
+from typing import Any, Literal, NoReturn
+
+from swarm._driver.execution import Execution
+from swarm._driver.flight import Flight
+from swarm._machine.commit import Commit
+from swarm._machine.draft import ABSENT
+from swarm._machine.outcome import Outcome, Raised, Report, Waiting
+from swarm._machine.records import RECORD, Called, Slot
+from swarm._machine.status import ENDED
+from swarm._model.plain import fingerprint, pack
+from swarm._model.probe import Probe
+from swarm._model.tracebacks import describe
+from swarm.testing._clues import Clues
+from swarm.testing._difference import brief, deeds
+from swarm.testing._exceptions import freeze
+from swarm.testing._log import Attempt, Began, Epoch, Job, Killed, Log, Made, Making, Stored
+from swarm.testing._sources import Sources
+from swarm.testing._standins import StandIns, Stuck
+
+
+class _Running:
+    """An attempt that has not ended."""
+
+    def __init__(self, execution: Execution) -> None:
+        open, progress = execution.open, execution.open.progress
+        self.epoch: Epoch = (progress.attempt, progress.conflicts, len(progress.decisions))
+        self.message = _hash([execution.role.name, [(mail.kind, mail.body) for mail in open.mail]])
+        self.misses: dict[Slot, list[str]] = {}  # each time that a call gave it no result, why
+
+
+class Observer(Probe):
+    def __init__(
+        self, job: Job, log: Log, sources: Sources, stand_ins: StandIns | None, lapse: Callable[[int], None]
+    ) -> None:
+        self.visits: dict[str, int] = {}
+        self._job = job
+        self._log = log
+        self._sources = sources
+        self._stand_ins = stand_ins
+        self._lapse = lapse
+        self._is_live = job.life > 0  # the run exists, and has not ended
+        self._running: dict[Execution, _Running] = {}
+        self._numbers = itertools.count(job.life << 32)
+        self._clues: Clues | None = None
+
+    def leave(self) -> NoReturn:
+        if self._clues is not None:
+            self._clues.close()
+        with contextlib.suppress(Exception):
+            sys.stdout.flush()
+        os._exit(0)
+
+    def point(self, name: str) -> None:
+        if self._is_live:
+            visit = self.visits[name] = self.visits.get(name, 0) + 1
+            if (name, visit) == self._job.kill:
+                self._log.write(Killed(name))
+                os.kill(os.getpid(), signal.SIGKILL)
+
+    def committed(self, commit: Commit) -> None:
+        self._is_live = commit.stop is None or commit.stop.status not in ENDED
+        records = [(step, RECORD.unseal(data)) for step, _, kind, _, data in commit.records if kind in ("call", "once")]
+        steps = [event.step for event in commit.events if event.type == "step" and event.step is not None]
+        calls = [(step, record.slot) for step, record in records if isinstance(record, Called)]
+        self._log.write(Stored(steps, calls, [(new.number, new.digest) for new in commit.checkpoints]))
+
+    def step(self, execution: Execution) -> None:
+        if self._job.diagnose and self._clues is None:
+            self._clues = Clues(self._log, self._sources)
+        open = execution.open
+        running = self._running[execution] = _Running(execution)
+        self._lapse(execution.driver.machine.snapshot.steps)
+        self._log.write(Began(open.id, open.address, open.progress.conflicts))
+        self.point("step.before")
+        if self._stand_ins is not None:
+            self._stand_ins.hasten(execution, running.message, running.epoch)
+
+    def stepped(self, execution: Execution, report: Report) -> None:
+        if execution not in self._running:
+            return
+        if isinstance(report, Outcome):
+            self._tell(execution, "done", deeds(report))
+        elif isinstance(report, Raised):
+            self._tell(execution, "timeout" if report is execution._verdict else "raised", {"error": report.error})
+        elif isinstance(report, Waiting):
+            self._tell(execution, "waiting", {})
+        del self._running[execution]
+        self.point("step.after")
+
+    async def call(self, call: Flight, make: Callable[[], Awaitable[Any]]) -> Any:
+        if call.outer is not None:  # only the first run gets here, as the outer call's stand-in answers for both
+            return await make()
+        execution, request, open = call.execution, call.request, call.execution.open
+        running = self._running.get(execution) or _Running(execution)  # a plain function can start after its step
+        misses = running.misses.setdefault(call.slot, [])
+        number, step = next(self._numbers), (open.id, open.address, running.epoch, running.message)
+        making = Making(number, *step, call.slot, request.name, request.once, _spelt(request.arguments))
+
+        def is_awaited() -> bool:
+            return not execution.ended and (request.is_async or not call._joiners[0].done())
+
+        if self._stand_ins is not None:
+            stand_ins = self._stand_ins
+            if (take := stand_ins.match(making, len(misses))) is None:
+                self._give_up(execution, "stray", making)
+            making.source = take[0].step
+            make = lambda: stand_ins.play(call, take, is_awaited)  # noqa: E731
+        self._log.write(making)
+        self.point("call.inside")
+        misses.append("unanswered")
+        made, began = Made(number, "cut", None, None, "0", 0.0), time.monotonic()
+        try:
+            value = await make()
+            made.value = value if self._stand_ins is None or request.once else None
+            made.end = "returned"
+        except Stuck:
+            self._give_up(execution, "stuck", making)
+        except (Exception, SystemExit) as error:
+            made.end, made.error, misses[-1] = "raised", freeze(error), describe(error)
+            raise
+        finally:
+            made.late = 0 if made.end == "cut" or is_awaited() else open.progress.attempt
+            made.usd, made.seconds = str(call.usd), time.monotonic() - began
+            self._log.write(made)
+        if not made.late:
+            misses.pop()
+        self.point("call.returned")
+        return value
+
+    def _give_up(self, execution: Execution, end: Literal["stray", "stuck"], call: Making) -> NoReturn:
+        """The first run has no answer for this call, and it is never made live, so the trial ends here."""
+        self._running.setdefault(execution, _Running(execution))
+        self._tell(execution, end, {"call": call.name, "arguments": call.arguments}, _call(call.slot))
+        self.leave()
+
+    def _tell(self, execution: Execution, end: Any, did: dict[str, Any], stray: str = "") -> None:
+        open, running, machine = execution.open, self._running[execution], execution.driver.machine
+        state = machine.snapshot.agents.get(open.address)
+        seen: dict[str, Any] = {"sender": [mail.sender for mail in open.mail], "is new": state is None}
+        seen["is task"] = open.mail[0].task is not None
+        if execution.state is not ABSENT:
+            seen["state"] = state
+        if (findings := execution.findings) is not None:
+            seen |= {f"finding {key}": read for key, read in findings._reads.items()}
+            seen |= {} if findings._keys is None else {"keys": findings._keys}
+        answers: dict[Slot, list[Any]] = {slot: list(misses) for slot, misses in running.misses.items() if misses}
+        for slot in execution.calls._taken if execution.calls else ():
+            if (called := open.progress.calls.get(slot)) is not None:
+                answers.setdefault(slot, []).append([called.value])
+            elif (decided := open.progress.decisions.get(slot)) is not None:
+                answers[slot] = [decided.approved, decided.payload]
+        seen |= {_call(slot): answer for slot, answer in answers.items()}
+        hashed = {name: _hash(value) for name, value in seen.items()}
+        checkpoint = machine.summary.checkpoint + 1
+        self._log.write(
+            Attempt(open.id, open.address, running.epoch, checkpoint, running.message, hashed, end, did, stray)
+        )
+
+
+def _hash(plain: Any) -> bytes:
+    return fingerprint(pack(plain))
+
+
+def _call(slot: Slot) -> str:
+    return f"call {slot[0].hex()} {slot[1]}"
+
+
+def _spelt(arguments: Any) -> str:
+    args, kwargs = arguments
+    return ", ".join([*map(brief, args), *(f"{name}={brief(value)}" for name, value in kwargs.items())])[:400]

@@ -1,0 +1,261 @@
+"""One step of one agent, alone. The runtime's own code runs it, so it is held to every rule, but nothing is stored."""
+
+import inspect
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from typing import Any, cast
+
+from msgspec import Struct
+
+from swarm._driver.driver import Driver
+from swarm._driver.execution import Execution
+from swarm._driver.flight import Flight
+from swarm._driver.host import Host
+from swarm._driver.ledger import Ledger
+from swarm._driver.threads import Threads
+from swarm._knowledge import Memory, open_knowledge
+from swarm._machine.commit import Loaded
+from swarm._machine.controls import Ask
+from swarm._machine.fit import task_codec, worker_for
+from swarm._machine.machine import Machine
+from swarm._machine.outcome import Outcome, Raised, Waiting
+from swarm._machine.records import Decided, Progress
+from swarm._machine.snapshot import (
+    MESSAGE,
+    RESULTS,
+    START,
+    TASK,
+    Assigned,
+    Assignment,
+    Delayed,
+    Finished,
+    Mail,
+    Posted,
+    Snapshot,
+)
+from swarm._model import schema
+from swarm._model.annotations import ANY, LOOSE, admit, bounded
+from swarm._model.app import Swarm
+from swarm._model.codecs import Misfit
+from swarm._model.errors import Fail, Refused, is_count
+from swarm._model.messages import Decision, Results, Start
+from swarm._model.patch import patch
+from swarm._model.probe import Clock, Probe
+from swarm._model.role import SUPERVISOR, Role
+from swarm._store.commits import Lease
+from swarm._store.runs import Origin
+
+Function = Callable[..., Any]
+
+
+class StepResult(Struct, frozen=True, kw_only=True):
+    """All that a step did, as the steps after it would get it."""
+
+    state: Any
+    findings: dict[str, Any]  # all of them, as plain data
+    value: Any  # what it returned
+    sent: list[tuple[str, Any]]  # address and message
+    delayed: list[tuple[str, Any, float]]  # address, message and seconds
+    assigned: list[tuple[str, list[Any]]]  # role and tasks
+    finished: bool
+    result: Any  # of the run, as plain data
+    remembered: list[tuple[str, str]]  # topic and text
+    calls: list[tuple[str, tuple[Any, ...], dict[str, Any]]]  # name, args and kwargs
+    approvals: list[tuple[str, Any]]  # title, and payload as plain data
+    spent_usd: float
+
+
+async def run_step(
+    app: Swarm,
+    agent: str | Function,
+    message: Any,
+    *,
+    state: Any = None,
+    findings: Mapping[str, Any] | None = None,
+    calls: Mapping[Any, Any] | None = None,
+    approvals: Mapping[str, bool | Decision[Any]] | None = None,
+    topics: Mapping[str, Sequence[str]] | None = None,
+    sender: str | None = None,
+    attempt: int = 1,
+    resources: Any = None,
+) -> StepResult:
+    """Give one agent (its function, role or address) one message. What its step raises is raised here.
+
+    `calls` maps each function, or its name, to a result, an exception to raise, or a function to run in its place.
+    A call that is not in there is never made. `approvals` maps each title to its decision.
+    """
+    if not isinstance(app, Swarm):
+        raise Refused(f"run_step takes the app first, then the agent and its message; got {type(app).__name__}")
+    if not is_count(attempt, 1):
+        raise Refused(f"attempt must be a whole number, 1 or more; got {attempt!r}")
+    address, snapshot = _stage(app, agent, message, state, findings or {}, sender)
+    machine = Machine(app, Loaded(snapshot=snapshot), 0.0)
+    open = machine.steps.by_address[address]
+    if attempt > 1:
+        open.progress = Progress()
+        open.progress.attempt = attempt
+    knowledge = open_knowledge(None)
+    for topic, texts in (topics or {}).items():
+        knowledge.remember([Memory(topic, text) for text in ([texts] if isinstance(texts, str) else texts)])
+    fakes, threads, no_store = _Fakes(calls or {}), Threads(app.limits.threads), cast(Any, None)
+    host = Host(no_store, no_store, no_store, threads, lambda: knowledge, _Stopped(), fakes, resources)
+    driver = _Unstored(app, Ledger(host, "test", machine, Lease(0, 0, 0)), Origin("test", b"", {}, None), None)
+    asked: list[tuple[str, Any]] = []
+    try:
+        while isinstance(report := await Execution(driver, open).run(), Waiting):
+            for ask in report.asks:
+                machine.record(open, _decide(ask, approvals or {}, app))
+                asked.append((ask.title, ask.payload))
+    finally:
+        driver._halt()
+        await threads.close()
+    if isinstance(report, Raised):
+        raise Fail(report.error)
+    assert isinstance(report, Outcome)
+    return _result(machine, app, report, fakes, asked)
+
+
+class _Stopped(Clock):
+    """So that a delayed message is due at its delay."""
+
+    def now(self) -> float:
+        return 0.0
+
+
+class _Unstored(Driver):
+    def is_overdue(self) -> bool:
+        return False
+
+    async def durable(self, *, always: bool = False) -> None:
+        """There is no store to wait for."""
+
+
+class _Fakes(Probe):
+    def __init__(self, calls: Mapping[Any, Any]) -> None:
+        self.made: list[tuple[str, tuple[Any, ...], dict[str, Any]]] = []
+        self._answers = {_name(function): answer for function, answer in calls.items()}
+
+    async def call(self, call: Flight, make: Callable[[], Awaitable[Any]]) -> Any:
+        request, execution = call.request, call.execution
+        if request.name == "step.recall":
+            return await make()
+        if request.name not in self._answers:
+            execution.fail(f"the step called {request.name}; say what it returns, with calls={{{request.name}: ...}}")
+        self.made.append((request.name, request.args, request.kwargs))
+        value = self._answers[request.name]
+        if isinstance(value, BaseException) or (isinstance(value, type) and issubclass(value, BaseException)):
+            raise value
+        if callable(value):
+            fake = value
+            value = await execution.driver.host.threads.run(lambda: fake(*request.args, **request.kwargs))
+            value = await value if inspect.isawaitable(value) else value
+        try:
+            return bounded(request.returns.dump(value, execution.limits.nesting), execution.limits)
+        except Misfit as misfit:
+            execution.fail(f"the call of {request.name}: {misfit.describe('result')}")
+
+
+def _name(function: Any) -> str:
+    """As a call's record spells it."""
+    name: str = getattr(function, "__qualname__", type(function).__qualname__)
+    return function if isinstance(function, str) else name.rpartition("<locals>.")[2]
+
+
+def _stage(
+    app: Swarm, agent: str | Function, message: Any, state: Any, findings: Mapping[str, Any], sender: str | None
+) -> tuple[str, Snapshot]:
+    """A snapshot in which that agent has that message waiting."""
+    roles = {role.function: name for name, role in app._roles.items()}
+    name = agent if isinstance(agent, str) else roles.get(agent, getattr(agent, "__name__", repr(agent)))
+    address = name if name == SUPERVISOR or "/" in name else f"{name}/0"
+    snapshot, part = Snapshot(), "agent"
+    try:
+        role = app._role_at(address)
+        part = "state"
+        if state is not None:
+            snapshot.agents[address] = admit(role.signature.state, state, app.limits)
+        part = "findings"
+        snapshot.findings = {key: LOOSE.dump(value, app.limits.nesting) for key, value in findings.items()}
+        part = "message"
+        if role.batch and not (isinstance(message, list) and message):
+            raise Misfit(f"{role.name} has batch=True, so give it a list of one or more")
+        for one in message if role.batch else [message]:
+            snapshot.mailbox(address).append(_mail(app, role, address, one, sender, snapshot))
+    except Misfit as misfit:
+        raise Refused(f"cannot run a step of {name}: {misfit.describe(part)}") from None
+    return address, snapshot
+
+
+def _mail(app: Swarm, role: Role, address: str, message: Any, sender: str | None, snapshot: Snapshot) -> Mail:
+    id, signature, limits = snapshot.new_id(), role.signature, app.limits
+    if isinstance(message, Start):
+        if signature.start is None:
+            raise Misfit(f"{role.name} does not take Start")
+        return Mail(id, None, admit(signature.start, message.input, limits), START)
+    if isinstance(message, Results):
+        worker = worker_for(app, role, message.role)
+        tasks, values = task_codec(worker), role.values_from(worker)
+        results = {
+            "role": worker.name,
+            "tag": ANY.dump(message.tag, limits.nesting),
+            "values": [admit(values, value, limits) for value in message.values],
+            "tasks": [admit(tasks, task, limits) for task in message.tasks],
+            "failures": [_failure(failure, worker, app) for failure in message.failures],
+        }
+        return Mail(id, None, results, RESULTS)
+    body = app._letter(address, message)
+    # As a task wherever some role could have assigned it, since only a task may have a value.
+    callers = [one for one in app._roles.values() if one.signature.results and not role.batch]
+    caller = next((one for one in callers if one.values_from(role) is signature.value), callers[0] if callers else role)
+    if role.batch or role.name == SUPERVISOR:
+        return Mail(id, sender, body, MESSAGE)
+    caller_at = caller.name if caller.name == SUPERVISOR else f"{caller.name}/0"
+    snapshot.assignments[id] = Assignment(id, caller_at, role.name, None, [body], False, None)
+    return Mail(id, sender or caller_at, body, TASK, (id, 0))
+
+
+def _failure(failure: Any, worker: Role, app: Swarm) -> dict[str, Any]:
+    task, error = failure if isinstance(failure, tuple) else (failure.task, failure.error)
+    return {"task": admit(task_codec(worker), task, app.limits), "error": str(error)}
+
+
+def _decide(ask: Ask, approvals: Mapping[str, bool | Decision[Any]], app: Swarm) -> Decided:
+    if ask.doubt:
+        raise Fail(f"the step would wait for `swarm resolve`: its call of {ask.title} is in doubt, as {ask.why}")
+    if (decision := approvals.get(ask.title)) is None:
+        raise Refused(f"the step asked for an approval; decide it, with approvals={{{ask.title!r}: True}}")
+    if not isinstance(decision, Decision):
+        return Decided(ask.slot, ask.agent, bool(decision), ask.payload, None, None)
+    try:
+        payload = LOOSE.dump(decision.payload, app.limits.nesting)
+        schema.check(payload, ask.schema)
+    except Misfit as misfit:
+        raise Refused(f"the decision on {ask.title!r}: {misfit.describe('payload')}") from None
+    return Decided(ask.slot, ask.agent, decision.approved, payload, decision.by, decision.note)
+
+
+def _result(machine: Machine, app: Swarm, outcome: Outcome, fakes: _Fakes, asked: list[tuple[str, Any]]) -> StepResult:
+    snapshot, role, sends = machine.snapshot, app._role_at(outcome.address), outcome.sends
+    for write in outcome.writes:
+        machine.draft.write(*write)
+    state = patch(snapshot.agents.get(outcome.address), outcome.edits)
+    is_task = snapshot.mailboxes[outcome.address][0].task is not None
+    return StepResult(
+        state=None if role.state is None else role.signature.state.load(state),
+        findings=snapshot.findings,
+        value=role.signature.value.load(outcome.value) if is_task else None,
+        sent=[(one.to, app._mail_codec(one.to).load(one.body)) for one in sends if isinstance(one, Posted)],
+        delayed=[
+            (one.to, app._mail_codec(one.to).load(one.body), one.due) for one in sends if isinstance(one, Delayed)
+        ],
+        assigned=[
+            (one.role, [task_codec(app._roles[one.role]).load(task) for task in one.tasks])
+            for one in sends
+            if isinstance(one, Assigned)
+        ],
+        finished=any(isinstance(one, Finished) for one in sends),
+        result=next((one.result for one in sends if isinstance(one, Finished)), None),
+        remembered=[(topic, text) for _, topic, text in outcome.notes],
+        calls=fakes.made,
+        approvals=asked,
+        spent_usd=float(machine.summary.spent),
+    )
