@@ -18,6 +18,8 @@ PUBLIC = {
     "swarm": "ApprovalRecord Cadence Decision Event Fail Limits Memory NotFound Refused Results RetryAfter Run "
     "RunCancelled RunFailed RunState Runtime Start Step StoreError Swarm SwarmError emit idempotency_key max_cost "
     "resources spend",
+    "swarm.llm": "Durable ONCE Price Soul load_team",
+    "swarm.web": "api",
 }
 
 
