@@ -4,14 +4,18 @@ Starting or even waking a task costs more than a small message does. So a worker
 it makes sure that a spare is on its way in case that job should wait. Jobs that never wait share one task.
 """
 
+from __future__ import annotations
+
 import contextvars
 import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Coroutine
-from typing import Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import anyio
-from anyio.abc import TaskGroup
+
+if TYPE_CHECKING:  # importing it brings in all of anyio's sockets
+    from anyio.abc import TaskGroup
 
 J = TypeVar("J")
 

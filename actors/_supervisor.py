@@ -1,16 +1,20 @@
 """The owner of a group of actors."""
 
+from __future__ import annotations
+
 from collections.abc import Awaitable, Callable
 from types import TracebackType
-from typing import Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import anyio
-from anyio.abc import TaskGroup
 
 from actors._actor import Actor
 from actors._bell import Bell
 from actors._policy import Policy
 from actors._scheduler import Scheduler
+
+if TYPE_CHECKING:
+    from anyio.abc import TaskGroup
 
 T = TypeVar("T")
 

@@ -19,6 +19,7 @@ PUBLIC = {
     "RunCancelled RunFailed RunState Runtime Start Step StoreError Swarm SwarmError emit idempotency_key max_cost "
     "resources spend",
     "swarm.llm": "Durable ONCE Price Soul load_team",
+    "swarm.testing": "Fault FaultsFound KillReport StepResult VirtualClock kill_test run_step",
     "swarm.web": "api",
 }
 

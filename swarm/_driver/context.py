@@ -1,5 +1,6 @@
 """What code inside a call can reach without being handed it."""
 
+import copy
 from collections.abc import Callable
 from contextvars import ContextVar
 from decimal import Decimal
@@ -7,6 +8,7 @@ from typing import Any, Protocol, TypeVar, runtime_checkable
 
 from swarm._machine.commit import ZERO, Spend
 from swarm._model.errors import Fail, is_amount, is_count
+from swarm._model.tracebacks import describe, user_traceback
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -95,14 +97,29 @@ class _Remote:
         self.spends.append(spend)
 
 
+class _Raised:
+    """An error, which pickling would strip of its traceback."""
+
+    def __init__(self, error: Exception) -> None:
+        self.error = error
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        try:
+            error = copy.copy(self.error)  # as pickle will; one that cannot be built again would break a whole pool
+        except Exception:
+            error = (Fail if isinstance(self.error, Fail) else RuntimeError)(describe(self.error))
+        error.__notes__ = [f"In the executor's process:\n{user_traceback(self.error)}"]
+        return _Raised, (error,)
+
+
 def run_remotely(
     key: str, function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
-) -> tuple[Any, Exception | None, list[Spend]]:
+) -> tuple[Any, _Raised | None, list[Spend]]:
     """Runs in an executor's worker, and brings back what the call spent along with how it ended."""
     token = current.set(inside := _Remote(key))
     try:
         return function(*args, **kwargs), None, inside.spends
     except Exception as error:
-        return None, error, inside.spends
+        return None, _Raised(error), inside.spends
     finally:
         current.reset(token)

@@ -155,10 +155,11 @@ class Flight:
     async def _make_on(self, executor: Executor) -> Any:
         request = self.request
         job = (run_remotely, self.key, request.function, request.args, request.kwargs)
-        future = await self._driver.host.threads.run(executor.submit, *job)  # submitting can block, as Dask's does
-        value, error, spends = await asyncio.wrap_future(future)
+        # Submitting can block, as Dask's does. No name holds the future, which an error's traceback would keep alive:
+        # Dask makes a finished call again if it loses the worker while anybody has the future.
+        value, raised, spends = await asyncio.wrap_future(await self._driver.host.threads.run(executor.submit, *job))
         for spend in spends:
             self._count(spend)
-        if error is not None:
-            raise error
+        if raised is not None:
+            raise raised.error
         return value
