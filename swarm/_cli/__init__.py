@@ -33,21 +33,17 @@ class _Commands(click.Group):
 
             close = difflib.get_close_matches(cmd_name, _MODULES, 1)
             ctx.fail(f"there is no command {cmd_name!r}" + (f"; did you mean `swarm {close[0]}`?" if close else ""))
-        found = vars(importlib.import_module(f"{__name__}.{_MODULES[cmd_name]}")).values()
-        return next(one for one in found if isinstance(one, click.Command) and one.name == cmd_name)
+        return _load(cmd_name)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         for title, section in _SECTIONS.items():
-            rows = []
-            for name in section:
-                try:
-                    found = self.get_command(ctx, name)
-                except (ModuleNotFoundError, StopIteration):
-                    continue
-                assert found is not None
-                rows.append((name.ljust(7), found.get_short_help_str(100)))
             with formatter.section(title):
-                formatter.write_dl(rows or [("", "")])
+                formatter.write_dl([(name.ljust(7), _load(name).get_short_help_str(100)) for name in section])
+
+
+def _load(name: str) -> click.Command:
+    found = vars(importlib.import_module(f"{__name__}.{_MODULES[name]}")).values()
+    return next(one for one in found if isinstance(one, click.Command) and one.name == name)
 
 
 @click.group(

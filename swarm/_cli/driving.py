@@ -171,9 +171,7 @@ def _read_input(file: str, app: Swarm) -> Any:
     except OSError as error:
         raise Refused(f"cannot read the input file {file!r}: {error.strerror}; give a file of JSON") from None
     if len(data) > most:
-        raise Refused(
-            f"the input file {file} is too large; pass its path instead, or {app.limits.remedy('value_bytes')}"
-        )
+        raise Refused(f"the input file {file} is larger than a value may be: {app.limits.remedy('value_bytes')}")
     return parse_json(data, f"the input file {file}")
 
 

@@ -30,7 +30,8 @@ def load_app(reference: str) -> Swarm:
         raise Refused(f"there is no file {target}; {_FORMS}")
     if not is_file and not all(part.isidentifier() for part in target.split(".")):
         raise Refused(f"{target!r} is neither a .py file nor a module's name; {_FORMS}")
-    _search_first(folder)
+    if not (is_ours := not is_file and target.startswith("swarm.")):
+        _make_importable(folder)
     try:
         module = _import_file((folder / target).resolve()) if is_file else importlib.import_module(target)
     except (Exception, SystemExit) as error:
@@ -42,7 +43,7 @@ def load_app(reference: str) -> Swarm:
         path = (folder / target).resolve()
         app._reference = f"{path}:{name}" + ("" if path.parent == folder else f"@{folder}")
     else:
-        app._reference = f"{target}:{name}" + ("" if target.startswith("swarm.") else f"@{folder}")
+        app._reference = f"{target}:{name}" + ("" if is_ours else f"@{folder}")
     return app
 
 
@@ -50,19 +51,18 @@ def _load_team(folder: Path) -> Swarm:
     try:
         from swarm.llm._team import load_team
     except ImportError as error:
-        raise lacks_llm(f"{folder} is a folder, so it is read as a team, which", error) from None
-    app: Swarm = load_team(folder)
+        raise Refused(f"{folder} is a folder, so it is read as a team of souls. {error}") from None
+    app = load_team(folder)
     app._reference = str(folder)
     return app
 
 
-def lacks_llm(what: str, error: ImportError) -> Refused:
-    return Refused(f"{what} needs the llm extra ({error}); pip install 'swarm-runtime[llm]'")
-
-
-def _search_first(folder: Path) -> None:
-    if str(folder) not in sys.path[:1]:
-        sys.path.insert(0, str(folder))
+def _make_importable(folder: Path) -> None:
+    """Ahead of what is installed, but behind the standard library, where a stray `random.py` cannot break us."""
+    standard = Path(os.__file__).parent
+    edge = [at + 1 for at, entry in enumerate(sys.path) if Path(entry) in (standard, standard / "lib-dynload")]
+    if sys.path[(at := max(edge, default=0)) :][:1] != [str(folder)]:
+        sys.path.insert(at, str(folder))
 
 
 def _import_file(path: Path) -> ModuleType:
@@ -70,10 +70,9 @@ def _import_file(path: Path) -> ModuleType:
     root, names = path.parent, [] if path.stem == "__init__" else [path.stem]
     while (root / "__init__.py").is_file() and root.name.isidentifier():
         root, names = root.parent, [root.name, *names]
-    _search_first(path.parent)
+    _make_importable(root)
     name = ".".join(names)
     if root != path.parent:
-        sys.path[0] = str(root)
         sys.path.append(str(path.parent))
         if _is_at(names[0], root / names[0] / "__init__.py") and "." not in path.stem:
             return importlib.import_module(name)

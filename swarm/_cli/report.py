@@ -108,7 +108,10 @@ def _facts(state: RunState) -> Iterator[Row]:
     parts += [count(state.timers, "timer")] if state.timers else []
     yield "progress", ", ".join(parts)
     if state.status in ENDED:
-        yield "ended", f"{ago(state.updated_at)}, after {span((state.updated_at - state.created_at).total_seconds())}"
+        yield (
+            "ended",
+            f"{ago(state.updated_at)}, {span((state.updated_at - state.created_at).total_seconds())} after it began",
+        )
     else:
         yield "started", f"{ago(state.created_at)}; last changed {ago(state.updated_at)}"
     if state.sources:

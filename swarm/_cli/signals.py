@@ -47,7 +47,7 @@ class Signals:
         os.set_blocking(writer, False)
         signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
         for number in _SIGNALS:
-            signal.signal(number, lambda number, frame: None)
+            signal.signal(number, lambda number, frame: _relay(number, writer))
         os.register_at_fork(after_in_child=_restore)
         threading.Thread(target=self._listen, args=[reader], name="swarm signals", daemon=True).start()
 
@@ -81,6 +81,13 @@ class Signals:
             speaker.start()
             speaker.join(_TO_LET_GO)
             os._exit(self.exit_code or 1)
+
+
+def _relay(number: int, writer: int) -> None:
+    """If the app has called `loop.add_signal_handler`, signals wake that loop and not our thread."""
+    if (theirs := signal.set_wakeup_fd(writer, warn_on_full_buffer=False)) != writer:
+        signal.set_wakeup_fd(theirs)
+        os.write(writer, bytes([number]))
 
 
 def _restore() -> None:

@@ -1,16 +1,18 @@
 """`swarm init`: a home, and a small app to start from."""
 
 import asyncio
+import os
+from collections.abc import Callable
 from pathlib import Path
 
 import click
 
 from swarm._cli.frame import Invocation, command
-from swarm._cli.loading import lacks_llm
 from swarm._knowledge import prepare
 from swarm._model.errors import Refused
 
-_FILE = Path("app.py")
+_FILE, _TEAM = Path("app.py"), Path("souls")
+_TASK = """'"Should a small team use SQLite in production?"'"""
 _APP = '''\
 """A starter swarm: a supervisor hands out numbers, and four workers square them.
 
@@ -55,30 +57,33 @@ async def lead(step: Step[None], message: Start[list[int] | None] | Results[int]
 
 
 @command("init")
-@click.option("--llm", is_flag=True, help="Write a team of model agents in place of app.py.")
+@click.option("--llm", is_flag=True, help="Write a team of model agents in souls/, in place of app.py.")
 async def init(cli: Invocation, llm: bool) -> None:
     """Make a home and a starter app here. Nothing is overwritten."""
-    write = _write_app
-    if llm:
-        try:
-            from swarm.llm._team import write_starter
-        except ImportError as error:
-            raise lacks_llm("--llm", error) from None
-        write = write_starter
-    had_home = cli.home.expanduser().is_dir()
+    starter, write = (_TEAM, _team_writer()) if llm else (_FILE, _write_app)
+    had_home = os.path.lexists(cli.home.expanduser())
+    if not os.path.lexists(starter) and not os.access(".", os.W_OK):  # asked first, to leave no home behind
+        raise Refused(f"{Path.cwd()} is read-only; use a folder that you can write to")
     async with cli.runtime() as runtime:
         await runtime._parts(create=True)
+    lines = []
     if cli.store is None:
         await asyncio.to_thread(prepare, cli.home.expanduser())
-    try:
-        written = [str(path) for path in write(Path())]
-    except OSError as error:
-        raise Refused(f"cannot write {error.filename}: {error.strerror}; use a folder that you can write to") from None
-    lines = [] if cli.store else [f"{'Kept' if had_home else 'Made'} the home {cli.home}"]
-    lines += [f"Wrote {path}" for path in written] or ["Kept the starter's files, which are here already"]
-    start = "run . --input '\"What is a durable actor?\"'" if llm else f"run {_FILE}:app"
-    lines += ["", "Next:", *(f"  {cli.hint(words)}" for words in (start, "demo", "inspect"))]
+        lines.append(f"{'Kept' if had_home else 'Made'} the home {cli.home}")
+    written = [str(path) for path in write(Path())]
+    lines += [f"Wrote {path}" for path in written] or [f"Kept {starter}, which is here already"]
+    if llm:
+        lines += ["", f"Set OPENAI_API_KEY, or choose another model in {_TEAM}/team.yaml. Then:"]
+        lines += ["  " + cli.hint(f"run {_TEAM}/ --input {_TASK}")]
+    else:
+        lines += ["", "Next:", *(f"  {cli.hint(words)}" for words in (f"run {_FILE}:app", "demo", "inspect"))]
     cli.answer({"home": str(cli.home), "written": written}, "\n".join(lines))
+
+
+def _team_writer() -> Callable[[Path], list[Path]]:
+    from swarm.llm._team import write_starter  # without the extra, this raises a SwarmError with the remedy
+
+    return write_starter
 
 
 def _write_app(folder: Path) -> list[Path]:

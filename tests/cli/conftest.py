@@ -4,7 +4,7 @@ import pytest
 
 # One app for every way that a run can stop. Its input says what to do, and its files are the outside world.
 DESK = """
-import asyncio, os, subprocess, sys, time
+import asyncio, os, signal, subprocess, time
 from pathlib import Path
 from msgspec import Struct
 import swarm
@@ -34,7 +34,8 @@ def charge(who, cents):
 
 def think(prompt):
     note("think")
-    swarm.spend(usd=0.25)
+    swarm.spend(usd=0.25, model="sage", input_tokens=7)
+    swarm.spend(usd=None, model="local")
     return prompt
 
 async def linger():
@@ -57,6 +58,9 @@ async def clerk(step: Step[Notes], order: Order) -> str:
             if not Path("mended").exists():
                 raise ValueError(order.text or answer)
         case "linger":
+            await step.call(linger)
+        case "listen":
+            asyncio.get_running_loop().add_signal_handler(signal.SIGUSR1, print)
             await step.call(linger)
         case "block":
             note("began")

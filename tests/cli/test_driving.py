@@ -19,6 +19,13 @@ def test_init_makes_a_home_and_an_app_that_runs_and_overwrites_nothing(project):
     assert len(project.json("list")) == 1
 
 
+def test_init_with_llm_writes_a_team_that_loads_as_a_folder(project):
+    assert "souls/team.yaml" in project.json("init", "--llm")["written"]
+    queued = project.json("run", "souls/", "--input", '"a task"', "--detach", env={"SWARM_MODEL": "test"})
+    assert queued["status"] == "queued"
+    assert project.json("init", "--llm")["written"] == []
+
+
 def test_the_demo_prints_its_summary_and_plain_lines_when_piped(project):
     project.write("source/one.py", "def f(): pass")
     done = project.swarm("demo", "source")

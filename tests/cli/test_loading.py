@@ -26,7 +26,8 @@ def test_an_app_finds_its_imports_and_resumes_from_any_folder(project, file, ref
     for name in ("apps/sibling.py", "package/sibling.py", "package/__init__.py", "top.py", "elsewhere/empty"):
         project.write(name, "WORD = 'found'")
     project.write(file, APP.format(imports=imports))
-    project.json("run", reference, "--detach")
+    project.write("apps/colorsys.py", "raise ImportError('this is not the one that rich needs')")
+    assert project.swarm("run", reference, "--detach").returncode == 0
     done = project.swarm("resume", "--json", cwd=project.path / "elsewhere", env={"SWARM_HOME": str(project.home)})
     assert json.loads(done.stdout).get("result") == "found", done.stderr
 
@@ -38,6 +39,13 @@ def test_a_moved_app_is_asked_for_unless_the_run_has_completed(desk):
     desk.json("resume", "--app", "moved.py:app")
     (desk.path / "moved.py").unlink()
     assert desk.json("resume")["status"] == "completed"
+
+
+def test_a_folder_without_the_llm_extra_is_refused_with_the_remedy(project):
+    project.write("absent/sitecustomize.py", "import sys\nsys.modules['pydantic_ai'] = None")
+    for arguments in (["run", "absent/"], ["init", "--llm"]):
+        assert "pip install" in project.json(*arguments, exits=2, env={"PYTHONPATH": "absent"})["error"]
+    assert not project.home.exists()
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])

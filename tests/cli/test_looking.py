@@ -19,6 +19,12 @@ def test_history_and_inspect_show_any_checkpoint(desk):
     assert "a=b: 1" in desk.swarm("inspect", "--full").stdout
 
 
+def test_spend_is_shown_by_role_and_model(desk):
+    lines = [" ".join(line.split()) for line in desk.swarm(*desk.order("think")).stdout.splitlines()]
+    assert {"clerk $0.50", "sage: 14 tokens in, 0 out, $0.50"} <= set(lines)
+    assert any(line.startswith("local:") and "unpriced" in line for line in lines)
+
+
 def test_users_text_stays_text(desk):
     text = "[bold]:smile:[/nope] \x1b]0;title\x07 \x9b \u202e \udcff\nNext:"
     shown = [desk.swarm(*desk.order("ask", text), env={"FORCE_COLOR": "1"}), desk.swarm("list")]

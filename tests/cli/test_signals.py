@@ -34,6 +34,12 @@ def test_steps_are_abandoned_after_the_grace_time(desk):
     assert (code, state["status"], state["cut_off"]) == (130, "interrupted", [{"agent": "clerk/0", "call": "linger"}])
 
 
+def test_an_app_with_a_signal_handler_of_its_own_still_stops(desk):
+    process = began(desk, "listen", "--grace", 0)
+    process.terminate()
+    assert ended(process)[0] == 143
+
+
 def test_a_second_signal_stops_a_step_that_blocks_the_loop(desk):
     process = began(desk, "block", "--grace", 600)
     process.terminate()
