@@ -63,6 +63,8 @@ class Lookout:
         """Wait until there may be more to see than `row` shows."""
         if self._closed:
             return
+        if not self._watchers and self._owner.host.database.listening and row.id not in self._owner.drivers:
+            asyncio.get_running_loop().call_later(_POLL_SECONDS, self._alarm.set)  # the rest under way may be slow
         watchers = self._watchers.setdefault(row.id, {})
         watchers[waiter := asyncio.get_running_loop().create_future()] = (row.pk, row.mark)
         try:
@@ -109,16 +111,9 @@ class Lookout:
             await self._rest()
 
     async def _rest(self) -> None:
-        def tick() -> None:
-            nonlocal timer
-            # No commit sends news, so those who watch a run that is driven elsewhere need the quick polling.
-            if self._owner.host.database.listening and not self._watchers and time.monotonic() < until:
-                timer = loop.call_later(_POLL_SECONDS, tick)
-            else:
-                self._alarm.set()
-
-        loop, until = asyncio.get_running_loop(), time.monotonic() + _SLOW_SECONDS
-        timer = loop.call_later(_POLL_SECONDS, tick)
+        # No commit sends news, so those who watch a run that is driven elsewhere need the quick polling.
+        slow = self._owner.host.database.listening and not self._watchers
+        timer = asyncio.get_running_loop().call_later(_SLOW_SECONDS if slow else _POLL_SECONDS, self._alarm.set)
         await self._alarm.wait()
         timer.cancel()
 
@@ -128,7 +123,7 @@ class Lookout:
         apps = [] if owner.draining else [*apps, self._adopts] if self._adopts else apps
         watched = [(waiter, *seen) for watchers in self._watchers.values() for waiter, seen in watchers.items()]
         driving = bool(owner.drivers)
-        # A run that was taken from us while we were frozen may be asleep, and would learn of it only at its next commit.
+        # A run taken from us while we were frozen may be asleep, and would learn of it only at its next commit.
         audited = []
         if driving and time.monotonic() - self._audited > _SLOW_SECONDS:
             audited, self._audited = list(owner.drivers.values()), time.monotonic()

@@ -9,7 +9,7 @@ from typing import Literal, TypeVar
 from msgspec import Struct
 
 from swarm import Fail, Results, Start, Step, Swarm
-from swarm.demo import _graph, _report
+from swarm.demo import _graph, _pool, _report
 from swarm.demo._files import Skipped, Source, Tree, find_sources
 from swarm.demo._graph import Cycle, Hub
 from swarm.demo._parse import TOP, Function, Import, Module, parse_file
@@ -21,6 +21,8 @@ app = Swarm("demo")
 
 T = TypeVar("T")
 Question = Literal["cycles", "complexity", "hubs"]
+
+_MANY_FILES = 500  # fewer are parsed in little more time than processes take to start
 
 
 class Desk(Struct):
@@ -37,8 +39,8 @@ async def lead(step: Step[None], message: Start[str | None] | Results[Survey | N
             step.findings["tree"] = listing.tree
             for folder in listing.unlisted:
                 step.findings[f"skipped/{folder.path}"] = folder
-            step.assign(reader, listing.sources)
-        case Results(role="reader"):
+            step.assign(reader if len(listing.sources) < _MANY_FILES else bulk_reader, listing.sources)
+        case Results(role="reader" | "bulk_reader"):
             step.assign(analyst, ["cycles", "complexity", "hubs"])
         case Results(role="analyst"):
             step.assign(reporter, ["survey"])
@@ -55,6 +57,12 @@ async def reader(step: Step[Desk], source: Source) -> None:
     else:
         step.findings[f"modules/{source.path}"] = parsed.module
         step.findings[f"imports/{source.path}"] = parsed.imports
+
+
+@app.agent(state=Desk, count=64, executor=_pool.processes)
+async def bulk_reader(step: Step[Desk], source: Source) -> None:
+    """A reader whose calls run on every core."""
+    await reader(step, source)
 
 
 @app.agent(count=3)
