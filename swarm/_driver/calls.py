@@ -179,6 +179,11 @@ class Calls:
 
     async def _fund(self, flight: Flight) -> None:
         purse, worst = self._driver.machine.purse, flight.request.worst or ZERO
+        outer = flight.outer
+        while outer is not None and not outer.request.worst:
+            outer = outer.outer
+        if outer is not None:  # its worst case covers this one's, which would otherwise wait for it for ever
+            worst = ZERO
         while purse.affords(worst):
             if not worst or purse.reserve(worst):
                 flight.reserved = worst

@@ -142,7 +142,7 @@ class Flight:
         if request.is_async:
             value = await function(*args, **kwargs)
         elif executor is None:
-            value = await self._driver.host.threads.run(lambda: function(*args, **kwargs))
+            value = await self._driver.host.threads.run(self._make_in_thread)
         else:
             value = await self._make_on(executor if isinstance(executor, Executor) else executor())
         if not request.is_async and inspect.isawaitable(value):  # a plain wrapper around an async function
@@ -151,6 +151,14 @@ class Flight:
             return bounded(request.returns.dump(value, execution.limits.nesting), execution.limits)
         except Misfit as misfit:
             execution.fail(f"the call of {request.name}: {misfit.describe('result')}")
+
+    def _make_in_thread(self) -> Any:
+        request, blocking = self.request, self._driver.host.blocking
+        blocking[self] = (self._driver.id, self.execution.open.address, request.name)
+        try:
+            return request.function(*request.args, **request.kwargs)
+        finally:
+            del blocking[self]
 
     async def _make_on(self, executor: Executor) -> Any:
         request = self.request

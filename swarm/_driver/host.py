@@ -23,3 +23,4 @@ class Host:
     probe: Probe | None
     resources: Any = None
     turns: dict[str, float] = field(default_factory=dict)
+    blocking: dict[object, tuple[str, str, str]] = field(default_factory=dict)  # calls in threads: run, agent, name

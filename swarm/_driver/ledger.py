@@ -20,6 +20,7 @@ class Ledger:
         self.id = id
         self.machine = machine
         self.lease = lease
+        self.progressed = False  # under this owner
 
     async def commit(self, commit: Commit, first: Callable[[Transaction], bool] | None = None) -> Receipt:
         """`first` creates or claims the run in the same transaction; if it cannot, the receipt says `replaced`."""
@@ -33,6 +34,7 @@ class Ledger:
         receipt = await self.host.committer.submit(job, commit, lambda receipt: self._trace(commit, receipt))
         if not receipt.replaced:
             self.lease.commits += 1
+            self.progressed |= commit.progressed
             self.machine.stored(receipt.controls)
         elif first is None:
             raise Conflict(f"another process has taken run {self.id} over, so this one has stopped driving it")

@@ -26,6 +26,7 @@ class Phase(enum.IntEnum):
 QUEUED, RUNNING, SLEEPING, PARKED, HELD, DONE, FAILED = Phase
 _SHOWN_AS = ("running", "running", "retrying", "waiting", "budget", "finished", "failed")
 _SHOWN = 20
+_LATE_SECONDS = 0.005  # how late a timer may fire without slowing a rate-limited role
 
 
 class OpenStep:
@@ -54,6 +55,7 @@ class Steps:
         self.count = [0] * len(Phase)
         self._queue: deque[OpenStep] = deque()
         self._sleepers: list[tuple[float, int]] = []
+        self._lines: dict[str, deque[OpenStep]] = {}  # the steps of each rate-limited role that wait for a turn
         self._turns = turns  # when each rate-limited role may next start a step; shared by the runs of a runtime
 
     def add(self, step: OpenStep, phase: Phase) -> None:
@@ -92,17 +94,33 @@ class Steps:
             if step.phase is not QUEUED or step.id not in self.by_id:  # loading found its outcome in the journal
                 continue
             role = step.role
-            if role is not None and role.rate is not None and not step.has_turn:
-                turn = max(now, self._turns.get(role.name, now))
-                self._turns[role.name] = turn + 1 / role.rate
-                if turn > now:
+            if role is not None and role.rate is not None:
+                line = self._lines.setdefault(role.name, deque())
+                if not step.has_turn:
                     step.has_turn = True
-                    self.sleep(step, turn)
+                    self.move(step, SLEEPING)
+                    line.append(step)
+                    if len(line) == 1:
+                        self._book(step, now, now)
                     continue
+                line.popleft()
+                if line:
+                    self._book(line[0], now - _LATE_SECONDS, now)
             step.has_turn, step.started = False, now
             self.move(step, RUNNING)
             started.append(step)
         return started
+
+    def _book(self, step: OpenStep, earliest: float, now: float) -> None:
+        """A run books one turn at a time, so that its backlog holds up no other run, even after it has stopped."""
+        role = step.role
+        assert role is not None and role.rate is not None
+        turn = max(earliest, self._turns.get(role.name, earliest))
+        self._turns[role.name] = turn + 1 / role.rate
+        if turn > now:
+            self.sleep(step, turn)
+        else:
+            self.move(step, QUEUED)
 
     def activity(self, *, stopped: bool) -> list[tuple[str, str, str, int, str | None]]:
         """A few steps to show. Once the run has stopped, those that explain why come first."""

@@ -95,6 +95,7 @@ class RunState(Struct, frozen=True, kw_only=True):
     updated_at: datetime
     traceback: str | None
     budget_usd: float | None
+    held_usd: float  # the declared worst case of calls in flight or cut off, which counts against the budget too
     spent_by_role: dict[str, float]
     usage: list[Usage]
     reused_calls: int

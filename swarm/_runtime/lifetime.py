@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import contextvars
 import functools
 import os
 from collections.abc import Callable, Coroutine, Iterator
@@ -67,6 +68,7 @@ class Lifetime:
         self._lifespan = contextlib.AsyncExitStack()
         self._turns: dict[str, float] = {}
         self._waiters = 0
+        self._context = contextvars.Context()
 
     async def __aenter__(self) -> Self:
         if self._entered:
@@ -77,6 +79,8 @@ class Lifetime:
         try:
             if self._app is not None and self._app._lifespan is not None and self._resources is None:
                 self._resources = await self._lifespan.enter_async_context(self._app._lifespan())
+            # The runs that we wake must not inherit the span or the user of whichever request came first.
+            self._context = contextvars.copy_context()
             if self._adopt:
                 await self._parts()
         except BaseException:
@@ -140,7 +144,8 @@ class Lifetime:
         if self._open is None:
             if self._opening is None or self._opening.done():
                 opening = self._connect(create or self._app is not None)
-                self._opening = asyncio.get_running_loop().create_task(opening, name="swarm opening")
+                loop, context = asyncio.get_running_loop(), self._context.copy()
+                self._opening = loop.create_task(opening, name="swarm opening", context=context)
             return await asyncio.shield(self._opening)
         return self._open
 
@@ -169,4 +174,7 @@ class Lifetime:
 
     async def _protected(self, work: Coroutine[Any, Any, T]) -> T:
         assert self._open is not None
+        if self._open[1].closed:
+            work.close()
+            raise Refused("this Runtime has closed; use it inside `async with Runtime(...) as runtime`")
         return await asyncio.shield(self._open[1].spawn(work))

@@ -17,6 +17,7 @@ from swarm._store.runs import Mark, RunRow
 _POLL_SECONDS = 0.1
 _SLOW_SECONDS = 1.0  # between polls of a store that sends its news, and between checks that our runs are still ours
 _TAKING = 16  # runs being loaded at once; few, so that workers share a backlog
+_TRIAL_SECONDS = 60.0  # the longest that one run's last try holds up the others'
 _AFTER_STORE_ERROR, _AFTER_DAMAGE = 2.0, 60.0  # seconds before an unchanged run is tried again
 
 
@@ -28,6 +29,7 @@ class Lookout:
         self._most = most
         self._taking: set[str] = set()
         self._backlog = False
+        self._trial = ("", 0.0)  # the run that is on its last try, and until when
         self._audited = 0.0
         self._passed: dict[str, tuple[int, float]] = {}
         self._watchers: dict[str, dict[asyncio.Future[None], tuple[int, Mark]]] = {}
@@ -40,7 +42,8 @@ class Lookout:
 
     def carry(self, app: Swarm, id: str) -> None:
         self.drop(id)
-        self.carried.setdefault(app, set()).add(id)
+        if app is not self._adopts:  # or the ids of runs that end elsewhere would pile up
+            self.carried.setdefault(app, set()).add(id)
         self._passed.pop(id, None)
 
     def drop(self, id: str) -> None:
@@ -163,17 +166,28 @@ class Lookout:
     def _take_some(self, app: Swarm, found: list[tuple[int, str, int, int]]) -> None:
         owner, carried = self._owner, self.carried.get(app, set())
         due = [
-            (id, epoch)
-            for _, id, epoch, _ in found
+            (id, epoch, strikes >= max(app.limits.takeovers - 2, 1))
+            for _, id, epoch, strikes in found
             if (app is self._adopts or id in carried) and id not in owner.drivers and id not in self._taking
             if (passed := self._passed.get(id)) is None or passed[1] < time.monotonic() or passed[0] not in (-1, epoch)
         ]
+        # A run that kills its process takes its neighbours along. So last tries come one by one, and only it fails.
+        suspects = [] if self._on_trial() else [one for one in due if one[2]][:1]
+        due = suspects + [one for one in due if not one[2]]
         room = self._room()
         self._backlog |= len(due) > room
         oldest = due[: max(room, 0) * 8]  # a random few of these, so that workers seldom load the same run
-        for id, epoch in random.Random().sample(oldest, min(max(room, 0), len(oldest))) if oldest else ():
+        for id, epoch, suspect in random.Random().sample(oldest, min(max(room, 0), len(oldest))) if oldest else ():
+            if suspect:
+                self._trial = (id, time.monotonic() + _TRIAL_SECONDS)
             self._taking.add(id)
             owner.spawn(self._take(app, id, epoch))
+
+    def _on_trial(self) -> bool:
+        id, until = self._trial
+        driver = self._owner.drivers.get(id)
+        unproven = driver is not None and not driver.ledger.progressed
+        return time.monotonic() < until and (id in self._taking or unproven)
 
     async def _take(self, app: Swarm, id: str, epoch: int) -> None:
         owner = self._owner

@@ -35,7 +35,7 @@ class Owner:
         self.host = host
         self.drivers: dict[str, Driver] = {}
         self.errors: dict[str, SwarmError] = {}  # why a run that it should be driving is not driven
-        self.draining = False
+        self.draining = self.closed = False
         self.me = ""
         self.on_change: Callable[[str], None] = lambda id: None
         self.on_stop: Callable[[str, bool], None] = lambda id, ended: None
@@ -45,7 +45,6 @@ class Owner:
         self._driving: set[asyncio.Task[None]] = set()
         self._turns: dict[str, asyncio.Future[None]] = {}
         self._unreleased: dict[int, int] = {}
-        self._cut_off: list[dict[str, str]] = []
 
     def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
         """In a task of our own: a caller that is cancelled must not leave a run half taken."""
@@ -150,7 +149,7 @@ class Owner:
     ) -> bool:
         now, origin = self.host.clock.now(), row.origin()
         resumed = {"snapshot": f"{row.id}@{loaded.summary.checkpoint}", "digest": loaded.summary.digest.hex()}
-        strikes = row.strikes + (row.stored_status == "running") if by_itself else 0
+        strikes = row.strikes_if_dead if by_itself else 0
         if app is None or loaded.cancel is not None:
             app, machine = Swarm(row.app), Machine(None, loaded, now)
         else:
@@ -179,7 +178,6 @@ class Owner:
 
         def stopped(error: Exception | None) -> None:
             del self.drivers[id]
-            self._cut_off += driver.calls_in_flight() if self.draining else []
             if error is not None and not isinstance(error, Conflict):
                 self._unreleased[ledger.lease.pk] = ledger.lease.epoch
                 kind = type(error) if isinstance(error, StoreError) else SwarmError
@@ -221,11 +219,12 @@ class Owner:
         self.drain()
         while self._tasks or self.drivers:
             await asyncio.wait([*self._tasks, *self._driving], timeout=0.05, return_when=asyncio.FIRST_COMPLETED)
+        self.closed = True
         assert self._grace_timer is not None
         self._grace_timer.cancel()
         if self._driving:
             await asyncio.wait(self._driving, timeout=_LAST_SECONDS)
         await self.host.committer.join()
         await self.release()
-        for call in self._cut_off:
-            log.warning("closing cut off %s's call of %s; a plain function runs on in its thread", *call.values())
+        for call in self.host.blocking.copy().values():
+            log.warning("run %s, %s: the call of %s still runs in its thread, and its result will be lost", *call)

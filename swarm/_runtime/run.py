@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, overload
 from swarm._machine.status import ENDED
 from swarm._model.annotations import codec_for
 from swarm._model.codecs import Misfit
-from swarm._model.errors import Refused, RunCancelled, RunFailed, SwarmError
+from swarm._model.errors import Refused, RunCancelled, RunFailed, StoreError, SwarmError
 from swarm._model.views import Event, RunState
 from swarm._runtime import checks, states
 from swarm._store import history, runs
@@ -85,9 +85,18 @@ class Run:
             while True:
                 if (driver := owner.drivers.get(self.id)) is not None:
                     await driver.until_stopped()
+                try:
+                    row, state = await owner.host.database.read(read)
+                except StoreError as unreadable:
+                    raise owner.errors.get(self.id, unreadable) from None
                 if (error := owner.errors.get(self.id)) is not None:
-                    raise error
-                row, state = await owner.host.database.read(read)
+                    if (
+                        row.status not in ENDED
+                        and row.status != "waiting"
+                        and not (row.owned and row.owner != owner.me)
+                    ):
+                        raise error
+                    del owner.errors[self.id]  # another process has taken it on
                 at_rest = row.status == "waiting" or (row.status == "interrupted" and not lookout.will_take(row))
                 if row.status in ENDED or (at_rest and not ended):
                     return state

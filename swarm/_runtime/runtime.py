@@ -1,7 +1,8 @@
 """Everything that can be done to a run."""
 
 import builtins
-from collections.abc import Callable, Mapping
+import contextlib
+from collections.abc import Awaitable, Callable, Mapping
 from decimal import Decimal
 from typing import Any, TypeVar
 
@@ -161,15 +162,13 @@ class Runtime(Upkeep):
         def write(tx: Transaction, row: RunRow) -> Trace | None:
             return ("cancel.requested", {"by": by, "now": wish.now}) if control.cancel(tx, row, wish) else None
 
-        state = await self._control(id, write)
-        if state.status not in ("queued", "interrupted"):
-            return state
-        _, owner = await self._parts()
-        try:
-            await self._protected(owner.take(None, id))
-        except Conflict:
-            return await self.inspect(id)  # it has found an owner, who winds it up
-        return await Run(self, id).wait()
+        async def wind_up(state: RunState) -> None:
+            if state.status in ("queued", "interrupted"):
+                with contextlib.suppress(Conflict):  # it has found an owner, who winds it up
+                    await (await self._parts())[1].take(None, id)
+
+        state = await self._control(id, write, wind_up)
+        return await Run(self, id).wait() if state.status in ("queued", "interrupted") else state
 
     async def approve(
         self,
@@ -229,6 +228,8 @@ class Runtime(Upkeep):
             raise Refused("this needs an app; make the runtime with Runtime(app)")
         if app is not self._app:
             app._check()
+            if app._lifespan is not None and self._resources is None:
+                raise Refused(f"{app.name} has a lifespan, which only its own runtime opens; use Runtime(app)")
         return app
 
     async def _app_for(self, parent: str, given: Swarm | None) -> Swarm:
@@ -271,7 +272,12 @@ class Runtime(Upkeep):
 
         return await self._control(id, write)
 
-    async def _control(self, id: str, write: Callable[[Transaction, RunRow], Trace | None]) -> RunState:
+    async def _control(
+        self,
+        id: str,
+        write: Callable[[Transaction, RunRow], Trace | None],
+        then: Callable[[RunState], Awaitable[None]] | None = None,
+    ) -> RunState:
         name, now = checks.run_id(id), self._clock.now()
         lookout, owner = await self._parts()
 
@@ -282,6 +288,11 @@ class Runtime(Upkeep):
             if done[0] is not None:
                 owner.host.traces.write(name, [(done[0][0], now, done[0][1])])
 
-        _, state = await self._protected(owner.host.database.write(job, trace))
-        lookout.poke(name)
-        return state
+        async def post() -> RunState:
+            _, state = await owner.host.database.write(job, trace)
+            lookout.poke(name)
+            if then is not None:
+                await then(state)
+            return state
+
+        return await self._protected(post())

@@ -60,6 +60,7 @@ def state_of(tx: Transaction, row: RunRow, now: float) -> RunState:
         updated_at=moment(row.updated),
         traceback=stop.traceback,
         budget_usd=None if summary.budget is None else float(summary.budget),
+        held_usd=float(summary.reserved + summary.lost),
         spent_by_role={role: float(usd) for role, usd in by_role.items()},
         usage=[
             Usage(line.role, line.model, float(line.usd), line.input_tokens, line.output_tokens, line.priced)
@@ -132,7 +133,8 @@ def listing(
         page = 500 if limit is None else min(limit - len(found), 500)
         if not (rows := runs.select(tx, f"{clause}ORDER BY pk DESC LIMIT {page}", edge, *(stored if status else ()))):
             break
-        found += [state_of(tx, row, now) for row in rows if status in (None, row.status)]
+        shown = [state_of(tx, row, now) for row in rows if status in (None, row.status)]
+        found += [one for one in shown if not asking or one.doubts or any(a.status == "pending" for a in one.approvals)]
         edge = rows[-1].pk
     return found
 

@@ -24,11 +24,10 @@ def submit(tx: Transaction, row: RunRow, control: Control, key: bytes | None = N
     """Post a control from outside, to a row that this transaction has locked."""
     post(tx, row.pk, control, key)
     if row.stored_status != "running" or not row.owned:
-        strikes = row.strikes + (row.stored_status == "running")
         tx.all(
             "UPDATE runs SET status = 'queued', owner = NULL, epoch = epoch + 1, strikes = ?, wake_at = NULL, "
             "stop = NULL WHERE pk = ?",
-            *(strikes, row.pk),
+            *(row.strikes_if_dead, row.pk),
         )
     tx.notify()
 

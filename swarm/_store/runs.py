@@ -57,6 +57,11 @@ class RunRow(Struct):
         return "interrupted" if self.stored_status == "running" and not self.owned else self.stored_status
 
     @property
+    def strikes_if_dead(self) -> int:
+        """A run that was only waiting for a timer or a retry cannot be what killed its owner."""
+        return self.strikes + (self.stored_status == "running" and self.summary().busy > 0)
+
+    @property
     def mark(self) -> Mark:
         return self.epoch, self.commits, self.stored_status, self.owned
 
