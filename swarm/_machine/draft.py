@@ -126,16 +126,13 @@ class Draft:
         elif len(boxes) > limits.agents:
             self.overflow = f"{address} is one agent too many: {limits.remedy('agents')}"
 
-    def fire(self, now: float) -> bool:
-        """Deliver the delayed mail that is due, and say whether there was any."""
-        pending = len(self.timers)
+    def fire(self, now: float) -> None:
         while self.timers and self.timers[0][0] <= now:
             _, id = heapq.heappop(self.timers)
             address = self.snapshot.timers[id].to
             self.do(change.Fired(id))
             self.arrived(address)
             self.note("timer(s)")
-        return len(self.timers) < pending
 
     def answer(self) -> None:
         """Send the Results that are ready."""

@@ -164,7 +164,7 @@ class Machine:
         stop = None if count[RUNNING] or self.summary.unwritten else self._verdict()
         if stop or ((due := scribe.due_at(self._cadence)) is not None and due <= now):
             scribe.checkpoint(now)
-        return self.flush(now, stop) if stop or scribe.dirty else None
+        return self.flush(now, stop) if stop or scribe.dirty or scribe.has_unjournaled_changes() else None
 
     def flush(self, now: float, stop: Stop | None = None) -> Commit:
         summary, count = self.summary, self.steps.count
@@ -369,7 +369,7 @@ class Machine:
     def _admit(self, app: Swarm, now: float) -> None:
         """The second half of a barrier: timers, outside mail and decisions enter, and the next steps open."""
         draft, count = self.draft, self.steps.count
-        self.scribe.dirty |= draft.fire(now)
+        draft.fire(now)
         draft.hand_out(app._roles, self.steps.by_address)
         while self._inbox:
             control = self._inbox[0]

@@ -66,6 +66,9 @@ class Scribe:
             self._settled.append(step)
         self.dirty = True
 
+    def has_unjournaled_changes(self) -> bool:
+        return len(self._draft.changes) > self._journaled
+
     def steps_since(self) -> int:
         return self._draft.snapshot.steps - self._last[2]
 
@@ -120,7 +123,7 @@ class Scribe:
 
     def take(self, now: float) -> Commit:
         commit, summary, changes = self.commit, self._summary, self._draft.changes
-        if self._unjournaled or self._settled or len(changes) > self._journaled:
+        if self._unjournaled or self._settled or self.has_unjournaled_changes():
             outcomes = [pack(outcome) for outcome in self._unjournaled.values()]
             summary.journal += 1
             entry = JournalEntry(pack_list(changes[self._journaled :]), self._settled, outcomes)

@@ -3,6 +3,7 @@
 import datetime
 import decimal
 import enum
+import functools
 import uuid
 from typing import Any
 
@@ -74,8 +75,8 @@ def schema_like(plain: Any) -> Schema:
     return {"type": "number" if type(plain) is int else _TYPES[type(plain)]}
 
 
-def check(plain: Any, schema: Schema) -> None:
-    """Raise `Misfit` unless the value fits."""
+@functools.cache
+def _validator() -> Any:
     import jsonschema  # slow to import, and rarely needed
 
     formats = jsonschema.FormatChecker(())
@@ -84,7 +85,14 @@ def check(plain: Any, schema: Schema) -> None:
         formats.checks(name, Misfit)(lambda value, load=load: load(value) is not None)
     rules = jsonschema.Draft202012Validator
     whole = rules.TYPE_CHECKER.redefine("integer", lambda _, value: type(value) is int)  # 1.0 is no int to a codec
-    validator = jsonschema.validators.extend(rules, type_checker=whole)(schema, format_checker=formats)  # type: ignore[no-untyped-call]
-    if error := jsonschema.exceptions.best_match(validator.iter_errors(jsonable(plain))):
+    validator = jsonschema.validators.extend(rules, type_checker=whole)  # type: ignore[no-untyped-call]
+    return functools.partial(validator, format_checker=formats)
+
+
+def check(plain: Any, schema: Schema) -> None:
+    """Raise `Misfit` unless the value fits."""
+    from jsonschema.exceptions import best_match
+
+    if error := best_match(_validator()(schema).iter_errors(jsonable(plain))):
         path = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in error.absolute_path)
         raise Misfit(error.message[:300]).at(path)
