@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 Row = tuple[str, str]  # a label, and safe text of one line or more
 
 _MOST = 10  # of any one kind of thing; --full shows all
+_MOST_ASKS = 3  # approvals and doubts take several lines each
 _LABEL = 12
 _STYLES = {"approval": "yellow", "doubt": "yellow", "cancel": "yellow", "error": "red", "result": "green"}
 _WAITS = {
@@ -72,10 +73,10 @@ def next_steps(state: RunState) -> Iterator[tuple[str, str]]:
             yield f"resume {id}", "complete the cancel"
         return
     if state.status not in ENDED:
-        for approval in pending(state)[:3]:
+        for approval in pending(state)[:_MOST_ASKS]:
             yield f"approve {id} {approval.id}", "--payload JSON edits it first"
             yield f"reject {id} {approval.id}", "--note TEXT says why"
-        for doubt in state.doubts[:3]:
+        for doubt in state.doubts[:_MOST_ASKS]:
             yield f"resolve {id} {doubt.id} --retry", "it did not happen: make the call"
             yield f"resolve {id} {doubt.id} --result JSON", "it happened, and returned this"
     if state.reason == "budget":
@@ -151,8 +152,8 @@ def _open(state: RunState, most: int | None) -> Iterator[Row]:
             "cancel",
             one_line(f"{_by(cancel.by)}at {clock(cancel.at)}{f': {cancel.reason}' if cancel.reason else ''}"),
         )
-    waiting = pending(state)
-    for approval in waiting[:most]:
+    waiting, asks = pending(state), most and _MOST_ASKS
+    for approval in waiting[:asks]:
         lines = [
             one_line(f"{approval.id}  {approval.title}"),
             f"asked by {one_line(approval.agent)} {ago(approval.opened_at)}",
@@ -161,11 +162,11 @@ def _open(state: RunState, most: int | None) -> Iterator[Row]:
             lines[1] += f"; expires in {span((approval.expires_at - datetime.now(UTC)).total_seconds())}"
         lines += [] if approval.payload is None else [value(approval.payload, most and 10_000)]
         yield "approval", "\n".join(lines)
-    for doubt in state.doubts[:most]:
+    for doubt in state.doubts[:asks]:
         arguments = [*map(value, doubt.args), *(f"{one_line(key)}={value(item)}" for key, item in doubt.kwargs.items())]
         call = f"{doubt.id}  {one_line(doubt.call)}({', '.join(arguments)})"
         yield "doubt", f"{call}\n{one_line(f'{doubt.agent}: {doubt.why}')}\nidempotency key {doubt.idempotency_key}"
-    if most and (more := len(waiting[most:]) + len(state.doubts[most:])):
+    if most and (more := len(waiting[asks:]) + len(state.doubts[asks:])):
         yield "", f"and {more:,} more wait; --full shows them"
     if decided := [approval for approval in state.approvals if approval.status != "pending"][-(most or 0) :]:
         lines = [
