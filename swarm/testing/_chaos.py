@@ -297,12 +297,13 @@ class Chaos:
             notes.append(f"The run ends up waiting for {why}, so it was tested only that far.")
         if reordered := sum(one.reordered for one in self._verdicts):
             why = "as flow allows" if flows else "after a doubt, a timeout or a timer"
+            same = sum(one.reordered and one.same_result for one in self._verdicts)
             notes.append(
-                f"{counted(reordered, 'run')} could go in another order, {why}: "
-                "those were judged step by step and by the guarantees, not by their final state."
+                f"{counted(reordered, 'run')} could go in another order, {why}, and so had each step and the "
+                f"guarantees judged in place of the final state; {same} ended as the first run did all the same."
             )
         if cut_short := sum(one.cut_short for one in self._verdicts):
-            notes.append(f"{cut_short} of them stopped early, as that order led to a call that the first run lacks.")
+            notes.append(f"{cut_short} stopped early, where that order led to a call that the first run lacks.")
         if any(fault.kind == "effect" for fault in faults):
             notes.append("Killed runs were stopped short of each effect, so they tested nothing past it.")
         if not self._exhaustive and self.struck.total() < (self.wanted or 0):

@@ -59,9 +59,9 @@ class Clues:
         """Whatever outlives a step and dies with the process: its name and file, and its value spelt out."""
         modules = [getattr(module, "__dict__", {}) for module in list(sys.modules.values())]
         places = [(names["__file__"], dict(names)) for names in modules if self._sources.is_own(names)]
-        for role in self._sources.app._roles.values():
-            if inspect.isfunction(role.function):
-                places.append((role.function.__code__.co_filename, {role.name: role.function}))
+        for role, function in self._sources.functions.items():
+            if inspect.isfunction(function):
+                places.append((function.__code__.co_filename, {role: function}))
         for file, names in places:
             for name, value in names.items():
                 for label, held in () if name.startswith("__") else self._held(name, value):

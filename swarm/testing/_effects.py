@@ -76,7 +76,7 @@ class Effects:
         frames = steps_frames(sys._getframe(1))
         if any(is_harmless(frame) for frame in frames):
             return
-        code = getattr(execution.role.function, "__code__", None)  # for an effect in a thread with no frame of its own
+        code = getattr(self._sources.functions[execution.role.name], "__code__", None)
         own = [(frame.f_code.co_filename, frame.f_lineno) for frame in frames if self._sources.is_own(frame.f_globals)]
         file, line = own[0] if own else (code.co_filename, code.co_firstlineno) if code else ("?", 0)
         target = _spelt(target)

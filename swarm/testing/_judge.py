@@ -94,6 +94,7 @@ class Verdict:
     compared: bool
     reordered: bool
     cut_short: bool
+    same_result: bool
 
 
 class Judge:
@@ -121,7 +122,9 @@ class Judge:
         after = [killed.point for killed in only(Killed, trial.entries)]
         compared = trial.rested and not faults and not reordered
         reordered = reordered and not faults
-        return Verdict([replace(one, after=after) for one in faults], compared, reordered, reordered and bool(strays))
+        same_result = trial.rested and between(self._first.ending, trial.ending) is None
+        faults = [replace(one, after=after) for one in faults]
+        return Verdict(faults, compared, reordered, reordered and bool(strays), same_result)
 
     def _is_reordered(self, trial: Trial) -> bool:
         if self._has_no_order or _expired(trial) or any(doubt.resolved for doubt in only(Doubted, trial.entries)):

@@ -102,9 +102,9 @@ class _Life:
         self._first_doubts = None if first is None else {doubt.slot for doubt in only(Doubted, first)}
         self._time = _Time(job, log, first, earlier)
         stand_ins = None if first is None else StandIns(first, earlier)
+        self._runtime = Runtime(app, home=Path(job.folder, "home"), grace=0)
         self._observer = Observer(job, log, sources, stand_ins, self._time.lapse)
         self._effects = Effects(log, sources, job.plan.allow, None if first is None else self._observer.leave)
-        self._runtime = Runtime(app, home=Path(job.folder, "home"), grace=0)
         self._runtime._clock, self._runtime._probe = self._time, self._observer
 
     async def run(self) -> None:

@@ -67,6 +67,7 @@ class Attempt(_Entry):
     address: str
     epoch: Epoch
     checkpoint: int  # the next one
+    steps: int  # that had taken effect when it ended
     message: bytes
     seen: dict[str, bytes]  # each state, finding, result and decision that it got, hashed
     end: Literal["done", "raised", "timeout", "waiting", "stray", "stuck"]
@@ -96,6 +97,7 @@ class Made(_Entry):
     error: Frozen | None
     usd: str
     seconds: float
+    steps: int = 0  # that had taken effect
     late: int = 0  # if its step had stopped waiting for it, the attempt that the step had got to
 
 

@@ -1,6 +1,7 @@
 """The probe in each life: it logs what steps and calls do, puts the stand-ins in place, and strikes."""
 
 import contextlib
+import functools
 import itertools
 import os
 import signal
@@ -11,6 +12,7 @@ from typing import Any, Literal, NoReturn
 
 from swarm._driver.execution import Execution
 from swarm._driver.flight import Flight
+from swarm._driver.step import Step
 from swarm._machine.commit import Commit
 from swarm._machine.draft import ABSENT
 from swarm._machine.outcome import Outcome, Raised, Report, Waiting
@@ -51,6 +53,19 @@ class Observer(Probe):
         self._running: dict[Execution, _Running] = {}
         self._numbers = itertools.count(job.life << 32)
         self._clues: Clues | None = None
+        if stand_ins is not None and sources.app.pace == "flow":
+            for role in sources.app._roles.values():
+                role.function = self._in_order(role.function, stand_ins)
+
+    def _in_order(self, function: Callable[..., Awaitable[Any]], stand_ins: StandIns) -> Callable[..., Awaitable[Any]]:
+        @functools.wraps(function)
+        async def in_order(step: Step[Any], message: Any) -> Any:
+            value = await function(step, message)
+            running = self._running[step._execution]
+            await stand_ins.end_in_turn(step._execution, running.message, running.epoch)
+            return value
+
+        return in_order
 
     def leave(self) -> NoReturn:
         if self._clues is not None:
@@ -130,6 +145,7 @@ class Observer(Probe):
         finally:
             made.late = 0 if made.end == "cut" or is_awaited() else open.progress.attempt
             made.usd, made.seconds = str(call.usd), time.monotonic() - began
+            made.steps = execution.driver.machine.snapshot.steps
             self._log.write(made)
         if not made.late:
             misses.pop()
@@ -160,10 +176,8 @@ class Observer(Probe):
                 answers[slot] = [decided.approved, decided.payload]
         seen |= {_call(slot): answer for slot, answer in answers.items()}
         hashed = {name: _hash(value) for name, value in seen.items()}
-        checkpoint = machine.summary.checkpoint + 1
-        self._log.write(
-            Attempt(open.id, open.address, running.epoch, checkpoint, running.message, hashed, end, did, stray)
-        )
+        when = (running.epoch, machine.summary.checkpoint + 1, machine.snapshot.steps)
+        self._log.write(Attempt(open.id, open.address, *when, running.message, hashed, end, did, stray))
 
 
 def _hash(plain: Any) -> bytes:

@@ -18,7 +18,8 @@ _RUNTIME = ("swarm._", "swarm.testing", "swarm.llm", "swarm.web", "actors.")
 class Sources:
     def __init__(self, app: Swarm) -> None:
         self.app = app
-        self.own = sorted({role.function.__module__ for role in app._roles.values()})
+        self.functions = {name: role.function for name, role in app._roles.items()}
+        self.own = sorted({function.__module__ for function in self.functions.values()})
         self._packages = {name.partition(".")[0] for name in self.own}
 
     def is_own(self, names: dict[str, Any]) -> bool:

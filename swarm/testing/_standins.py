@@ -14,6 +14,7 @@ from swarm._machine.records import Slot
 from swarm.testing import _log
 from swarm.testing._exceptions import thaw
 from swarm.testing._log import Attempt, Entry, Epoch, Made, Making, only
+from swarm.testing._order import Order
 
 Take = tuple[Making, Made | None]
 
@@ -29,6 +30,8 @@ class StandIns:
     def __init__(self, first: list[Entry], earlier: list[Entry]) -> None:
         attempts = only(Attempt, first)
         self._timeouts = {(one.step, one.epoch): one.did["error"] for one in attempts if one.end == "timeout"}
+        self._ends = {(one.step, one.epoch): one.steps for one in attempts if one.end == "done"}
+        self._order = Order(attempts)
         self._steps: dict[bytes, dict[int, str]] = {}  # by message: the first run's steps, and who took them
         for one in attempts:
             self._steps.setdefault(one.message, {})[one.step] = one.address
@@ -79,10 +82,17 @@ class StandIns:
                 if time.monotonic() > deadline and is_awaited():
                     raise Stuck
                 await asyncio.sleep(_POLL_SECONDS)
+        elif flight.execution.driver.machine.flows:
+            await self._order.turn(flight.execution, made.steps, ends=False)
         assert made is not None
         if made.error is not None:
             raise thaw(made.error)
         return made.value
+
+    async def end_in_turn(self, execution: Execution, message: bytes, epoch: Epoch) -> None:
+        twins = self._twins(execution.open.id, execution.open.address, message)
+        if twins and (steps := self._ends.get((twins[0], epoch))) is not None:
+            await self._order.turn(execution, steps, ends=True)
 
     def hasten(self, execution: Execution, message: bytes, epoch: Epoch) -> None:
         """If this attempt timed out in the first run, it does so again as soon as it has got as far."""

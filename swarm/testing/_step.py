@@ -1,5 +1,6 @@
 """One step of one agent, alone. The runtime's own code runs it, so it is held to every rule, but nothing is stored."""
 
+import asyncio
 import inspect
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from typing import Any, cast
@@ -17,7 +18,7 @@ from swarm._machine.commit import Loaded
 from swarm._machine.controls import Ask
 from swarm._machine.fit import task_codec, worker_for
 from swarm._machine.machine import Machine
-from swarm._machine.outcome import Outcome, Raised, Waiting
+from swarm._machine.outcome import Outcome, Raised, Report, Waiting
 from swarm._machine.records import Decided, Progress
 from swarm._machine.snapshot import (
     MESSAGE,
@@ -101,7 +102,7 @@ async def run_step(
     driver = _Unstored(app, Ledger(host, "test", machine, Lease(0, 0, 0)), Origin("test", b"", {}, None), None)
     asked: list[tuple[str, Any]] = []
     try:
-        while isinstance(report := await Execution(driver, open).run(), Waiting):
+        while isinstance(report := await _attempt(Execution(driver, open)), Waiting):
             for ask in report.asks:
                 machine.record(open, _decide(ask, approvals or {}, app))
                 asked.append((ask.title, ask.payload))
@@ -112,6 +113,20 @@ async def run_step(
         raise Fail(report.error)
     assert isinstance(report, Outcome)
     return _result(machine, app, report, fakes, asked)
+
+
+async def _attempt(execution: Execution) -> Report:
+    """In a task of its own, since a timeout or an approval stops a step by cancelling its task."""
+
+    async def run() -> Report:
+        try:
+            return await execution.run()
+        except (Exception, asyncio.CancelledError) as error:
+            if execution._verdict is None:
+                raise
+            return execution.failed(error)
+
+    return await asyncio.create_task(run())
 
 
 class _Stopped(Clock):
