@@ -77,6 +77,9 @@ class Cluster:
         parameters = {"schema": f"s{secrets.token_hex(6)}"} | parameters
         return f"{self.url}?{'&'.join(f'{name}={value}' for name, value in parameters.items())}"
 
+    def schema_of(self, store):
+        return store.partition("schema=")[2].partition("&")[0]
+
     def sql(self, statement, *parameters):
         import psycopg
 

@@ -66,8 +66,8 @@ lockstep, flow = build("lockstep"), build("flow")
 class Storm:
     def __init__(self, cluster, project, *, lease, pause):
         self.cluster, self.project, self.lease = cluster, project, lease
-        self.store = cluster.store(schema=f"storm{os.urandom(4).hex()}", lease=lease)
-        self.schema = self.store.partition("schema=")[2].partition("&")[0]
+        self.store = cluster.store(lease=lease)
+        self.schema = cluster.schema_of(self.store)
         self.env = {"SWARM_STORE": self.store, "STORM_PAUSE": str(pause), "PYTHONPATH": str(ROOT)}
         self.workers = []
         self.tally = collections.Counter()

@@ -1,10 +1,12 @@
 """Lost answers, deadlocks, restarts and poolers, with the runtime in this process."""
 
 import asyncio
+import contextlib
 import subprocess
 import threading
 import time
 
+import psycopg
 import pytest
 
 from swarm import Runtime, Start, Step, Swarm
@@ -95,6 +97,20 @@ async def test_a_writer_that_stalls_loses_its_locks_and_is_run_again(cluster):
     await asyncio.gather(stalled.close(), other.close())
 
 
+async def test_a_transaction_that_no_timeout_ends_goes_when_its_owners_lease_does(cluster):
+    store = cluster.store(lease=1)
+    database = await open_database(None, store, create=True)
+    await database.write(lambda tx: tx.all("INSERT INTO bases VALUES (1, 1, ?)", b""))
+    cluster.sql(f"INSERT INTO {cluster.schema_of(store)}.owners VALUES ('frozen-0', now(), '0.5 s')")
+    with contextlib.closing(psycopg.connect(cluster.url, application_name="swarm frozen-0")) as frozen:
+        frozen.execute(f"UPDATE {cluster.schema_of(store)}.bases SET number = 2")
+        await database.identity()
+        assert await database.write(lambda tx: tx.all("UPDATE bases SET number = number * 10 RETURNING *")) == [
+            (1, 10, b"")
+        ]
+    await database.close()
+
+
 async def test_commits_wait_for_the_disk_whatever_the_sessions_default(postgres):
     for default, used in {"off": "on", "remote_apply": "remote_apply"}.items():
         database = await open_database(None, f"{postgres}&options=-c%20synchronous_commit%3D{default}", create=True)
@@ -149,7 +165,7 @@ async def test_news_is_announced_to_listeners(postgres):
 
 async def test_a_step_that_blocks_the_loop_keeps_its_lease(cluster):
     store, app = cluster.store(lease=1), Swarm("block")
-    schema = store.partition("schema=")[2].partition("&")[0]
+    schema = cluster.schema_of(store)
 
     @app.supervisor()
     async def lead(step: Step[None], message: Start[None]) -> None:
