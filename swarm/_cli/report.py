@@ -130,6 +130,8 @@ def _spend(state: RunState) -> Iterator[Row]:
                     price = money(use.usd) if use.priced else "unpriced, so not counted in full"
                     lines.append(f"  {use.model}: {use.input_tokens:,} tokens in, {use.output_tokens:,} out, {price}")
         yield "spent", "\n".join(map(one_line, lines))
+    if state.held_usd:
+        yield "held", f"{money(state.held_usd)} against the budget: the worst case of calls in flight or cut off"
     if state.reused_calls or state.kind == "replay":
         yield "reused", f"{count(state.reused_calls, 'recorded call')}, which saved {money(state.saved_usd)}"
 

@@ -38,6 +38,7 @@ def think(prompt):
     swarm.spend(usd=None, model="local")
     return prompt
 
+@swarm.max_cost(0.5)
 async def linger():
     note("began")
     while not Path("go").exists():

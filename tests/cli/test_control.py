@@ -42,8 +42,9 @@ def test_mail_is_delivered_or_shown_as_set_aside(desk):
 
 
 def test_a_cancel_is_pending_while_steps_finish_and_the_driver_exits_4(desk):
-    process = desk.spawn(*desk.order("linger"), "--json")
+    process = desk.spawn(*desk.order("linger"), "--json", "--budget", 1)
     until(lambda: desk.lines("log"))
+    until(lambda: "$0.50 against the budget" in desk.swarm("inspect").stdout)
     shown = desk.swarm("cancel", "r", "--by", "ops", "--reason", "wrong input").stdout
     assert "running, with a cancel pending" in shown
     assert "wrong input" in shown
