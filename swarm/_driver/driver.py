@@ -71,6 +71,8 @@ class Driver:
                 try:
                     await self._supervise(supervisor)
                     error = None
+                    if self.machine.summary.failed:
+                        self.spans.fail("the run failed")
                 except Exception as raised:
                     error = raised
                 finally:

@@ -72,6 +72,8 @@ class Execution:
         finally:
             current.reset(token)
             self.ended, self._task = True, None
+            if type(self._verdict) is Raised:
+                self.driver.spans.fail(self._verdict.error)
             if self._timer is not None:
                 self._timer.cancel()
         if self._fault is not None:

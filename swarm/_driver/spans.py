@@ -24,6 +24,12 @@ class Spans:
         )
         return span
 
+    def fail(self, why: str) -> None:
+        """Mark the current span, where no exception passes through it to do so."""
+        if self._tracer is not None:
+            trace = sys.modules["opentelemetry.trace"]
+            trace.get_current_span().set_status(trace.StatusCode.ERROR, why)
+
     def run(self) -> contextlib.AbstractContextManager[Any]:
         return self._span(f"run {self._attributes['swarm.app']}", {})
 

@@ -45,6 +45,7 @@ class Letter(Struct, tag="letter", omit_defaults=True):
     to: str
     body: Any
     after: int = 0  # in a replay, the step count at which it reached the parent
+    asked: bytes = b""  # for keyed mail, the hash of the message as given, before any default was filled in
 
 
 class Answer(Struct, tag="answer"):

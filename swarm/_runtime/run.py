@@ -90,11 +90,7 @@ class Run:
                 except StoreError as unreadable:
                     raise owner.errors.get(self.id, unreadable) from None
                 if (error := owner.errors.get(self.id)) is not None:
-                    if (
-                        row.status not in ENDED
-                        and row.status != "waiting"
-                        and not (row.owned and row.owner != owner.me)
-                    ):
+                    if row.status in ("queued", "interrupted") or row.owner == owner.me:
                         raise error
                     del owner.errors[self.id]  # another process has taken it on
                 at_rest = row.status == "waiting" or (row.status == "interrupted" and not lookout.will_take(row))

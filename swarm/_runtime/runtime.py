@@ -8,12 +8,14 @@ from typing import Any, TypeVar
 
 from msgspec import UNSET
 
+from swarm._driver.callables import canonical
 from swarm._machine.controls import AskStatus, Cancel, Letter
 from swarm._model.annotations import LOOSE, bounded, codec_for
 from swarm._model.app import Swarm, check_address
 from swarm._model.codecs import Misfit
 from swarm._model.errors import Conflict, Refused
 from swarm._model.limits import Limits
+from swarm._model.plain import fingerprint, pack
 from swarm._model.views import Checkpoint, RunState
 from swarm._runtime import births, checks, decisions, states
 from swarm._runtime.births import Birth
@@ -214,9 +216,10 @@ class Runtime(Upkeep):
                     check_address(to, row.origin().roster)
                     codec = LOOSE if isinstance(message, dict | builtins.list) else codec_for(type(message), loose=True)
                     body = bounded(codec.dump_named(message, Limits().nesting), Limits())
+                asked = b"" if key is None else fingerprint(pack(canonical(message, Limits().nesting + 2)))
             except Misfit as misfit:
                 raise Refused(f"cannot send to {to!r}: {misfit.describe('message')}") from None
-            return ("mail.received", {"to": to}) if control.send(tx, row, Letter(to, body), key) else None
+            return ("mail.received", {"to": to}) if control.send(tx, row, Letter(to, body, asked=asked), key) else None
 
         return await self._control(id, write)
 

@@ -57,12 +57,17 @@ def send(tx: Transaction, row: RunRow, letter: Letter, key: str | None) -> bool:
     stored = None if key is None else pack(key)
     if stored and (rows := tx.all("SELECT data FROM controls WHERE run = ? AND key = ?", row.pk, stored)):
         first = CONTROL.unseal(rows[0][0])
-        if not isinstance(first, Letter) or first.to != letter.to or not same(_bare(first), _bare(letter)):
+        if not isinstance(first, Letter) or not _repeats(letter, first):
             raise Conflict(f"the key {key!r} was used for another message to run {row.id}; use a new key")
         return False
     refuse_if_ended(row, "mail")
     submit(tx, row, letter, stored)
     return True
+
+
+def _repeats(letter: Letter, first: Letter) -> bool:
+    as_given = bool(letter.asked) and letter.asked == first.asked
+    return letter.to == first.to and (as_given or same(_bare(first), _bare(letter)))
 
 
 def _bare(letter: Letter) -> object:
