@@ -60,7 +60,8 @@ def names(tx: Transaction) -> list[str]:
     return [id for (id,) in tx.all("SELECT id FROM runs WHERE id IS NOT NULL ORDER BY pk")]
 
 
-def of_run(tx: Transaction, row: RunRow, resumes: list[Resume]) -> Audit:
+def of_run(tx: Transaction, row: RunRow, resumes: list[Resume], *, alone: bool) -> Audit:
+    """`alone` says that its ancestors get no audit of their own."""
     audit = Audit(runs=1)
     digests: list[str] = []
 
@@ -83,7 +84,7 @@ def of_run(tx: Transaction, row: RunRow, resumes: list[Resume]) -> Audit:
             check("its journal", lambda: _journal(tx, row))
         check("its controls", lambda: _controls(tx, row))
         check("its traces", lambda: _resumes(row, resumes, digests, audit))
-    check("its records", lambda: _records(tx, row, audit))
+    check("its records", lambda: _records(tx, row, audit, alone))
     check("its event log", lambda: _events(tx, row))
     audit.checkpoints = len(digests)
     return audit
@@ -138,13 +139,13 @@ def _controls(tx: Transaction, row: RunRow) -> Iterator[str]:
         yield "some of its approvals or doubts are missing"
 
 
-def _records(tx: Transaction, row: RunRow, audit: Audit) -> Iterator[str]:
-    """Its own, and those of its pruned ancestors, which no other check reaches."""
+def _records(tx: Transaction, row: RunRow, audit: Audit, alone: bool) -> Iterator[str]:
+    """Its own, and those of any ancestor that no other audit reaches."""
     lineage = runs.lineage(tx, row)
     if lineage[-1].parent is not None:
         yield "one of its ancestors is missing from the store"
     sql = "SELECT step, number, kind, data FROM records WHERE run = ? AND (step, number) > (?, ?) ORDER BY step, number"
-    for run in (run for run in lineage if run is row or run.id is None):
+    for run in (run for run in lineage if alone or run is row or run.id is None):
         step = number = -1
         while page := tx.all(f"{sql} LIMIT {_PAGE}", run.pk, step, number):
             for step, number, kind, data in page:

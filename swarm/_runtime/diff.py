@@ -1,5 +1,6 @@
 """Two runs, or two checkpoints, side by side: where they first part, and what differs at their ends."""
 
+import json
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any, Literal
@@ -9,6 +10,7 @@ from msgspec import Struct
 from swarm._machine import snapshot as change
 from swarm._machine.content import content_of
 from swarm._machine.snapshot import Change, Snapshot
+from swarm._model.codecs import TYPE
 from swarm._model.errors import Refused
 from swarm._model.plain import fingerprint, pack, same
 from swarm._model.views import RunState, Status
@@ -21,6 +23,7 @@ Point = tuple[str, int | None]  # a run's id, and one of its checkpoints or else
 
 _ABSENT: Any = object()
 _NAMED = 4  # how many effects of a step are put into words
+_QUOTED = 40  # and how many characters of a text
 
 
 class Side(Struct, frozen=True, kw_only=True):
@@ -214,9 +217,9 @@ def _told(one: Change, before: Snapshot) -> tuple[Any, str] | None:
             who = one.address.partition("/")[0] if box[0].task else one.address  # any free member takes a task
             return [who, mail, one.edits], "changed its state" if one.edits else ""
         case change.Ended():
-            return [one.value, one.error], "returned its task's value" if one.error is None else "failed its task"
+            return [one.value, one.error], f"returned {_brief(one.value)}" if one.error is None else "failed its task"
         case change.Posted() | change.Delayed():
-            return [one.to, one.body], f"{'sent' if one.sender else 'outside'} mail to {one.to}"
+            return [one.to, one.body], f"{'sent' if one.sender else 'outside mail:'} {_brief(one.body)} to {one.to}"
         case change.Assigned():
             return [one.role, one.label, one.tasks], f"assigned {len(one.tasks):,} task(s) to {one.role}"
         case change.Wrote() | change.Edited() | change.Appended():
@@ -232,3 +235,13 @@ def _told(one: Change, before: Snapshot) -> tuple[Any, str] | None:
         case change.Replaced():
             return one, f"migrated to version {one.image.version}"
     return None
+
+
+def _brief(value: Any) -> str:
+    """At a cost that does not depend on its size, since every step is put into words."""
+    if type(value) is str:
+        return json.dumps(value[:_QUOTED] + "..." * (len(value) > _QUOTED), ensure_ascii=False)
+    if value is None or type(value) in (bool, float) or (type(value) is int and value.bit_length() <= 64):
+        return json.dumps(value)
+    name = value.get(TYPE) if type(value) is dict else None
+    return f"<{name[:_QUOTED] if type(name) is str else type(value).__name__}>"

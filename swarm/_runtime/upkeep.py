@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import functools
 import os
+import re
 from datetime import timedelta
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -49,7 +50,7 @@ class Upkeep(Lifetime):
         resumes: dict[str, list[audit.Resume]] = {}
 
         def one(name: str, tx: Transaction) -> Audit:
-            return audit.of_run(tx, runs.find(tx, name), resumes.get(name, []))
+            return audit.of_run(tx, runs.find(tx, name), resumes.get(name, []), alone=id is not None)
 
         def fault(run: str | None, problem: object) -> None:
             found.add(audit.Audit(faults=[audit.Fault(run, str(problem))]))
@@ -129,7 +130,7 @@ class Upkeep(Lifetime):
         from swarm._store import copying
 
         names = [checks.run_id(id) for id in ids]
-        url = to if isinstance(to, str) and "://" in to else None
+        url = to if isinstance(to, str) and to.startswith(("postgresql://", "postgres://")) else None
         home = None if url else await asyncio.to_thread(_path(to, "a copy").expanduser().absolute)
         source = await self._database()
         await source.read(lambda tx: copying.chosen(tx, names, live=False))  # a refusal leaves no new home behind
@@ -152,6 +153,6 @@ class Upkeep(Lifetime):
 def _path(given: object, what: str) -> Path:
     if not isinstance(given, str | os.PathLike) or not os.fspath(given) or "\0" in str(given):
         raise Refused(f"{what} needs the path of a folder to go to")
-    if "://" in str(given):  # never shown: it may hold a password
-        raise Refused(f"{what} goes to a folder, not to a URL; `swarm copy --to URL` writes to PostgreSQL")
+    if re.search(r"://|^postgres(ql)?:|password=", str(given)):  # never shown: it may hold a password
+        raise Refused(f"{what} cannot go to that address; name a folder, or use `swarm copy --to postgresql://...`")
     return Path(given)

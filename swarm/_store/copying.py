@@ -82,7 +82,9 @@ async def copy(
     names = [row.id for row in await source.read(lambda tx: chosen(tx, ids, live=live)) if row.id is not None]
     theirs = await target.read(lambda tx: _tips(tx, names))
     with await asyncio.to_thread(_scratch_file, scratch) as file:
-        parcels = await source.read(lambda tx: _pack(tx, chosen(tx, ids, live=live), theirs, file, target.name))
+        parcels = await source.read(
+            lambda tx: _pack(tx, _plan(tx, chosen(tx, ids, live=live), theirs, target.name), file, scratch)
+        )
         await target.read(lambda tx: _refuse_if_parted(tx, parcels, target.name))
         keys = {parcel.row.pk: parcel.theirs.pk for parcel in parcels if parcel.theirs}
         for batch in _batches([parcel for parcel in parcels if parcel.wanted]):
@@ -96,16 +98,17 @@ async def copy(
 
 
 def _scratch_file(folder: Path | None) -> IO[bytes]:
-    with _explaining():
+    with _explaining(folder):
         return tempfile.TemporaryFile(dir=folder, buffering=0)  # a buffer that a full disk refused would fail `close`
 
 
 @contextlib.contextmanager
-def _explaining() -> Iterator[None]:
+def _explaining(folder: Path | None) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise StoreError(f"cannot write the copy's scratch file: {error.strerror}; make room, or set TMPDIR") from None
+        where = folder or "TMPDIR"
+        raise StoreError(f"cannot write a scratch file in {where}: {error.strerror}; make room there") from None
 
 
 def _tips(tx: Transaction, ids: list[str]) -> dict[str, _Tip]:
@@ -127,7 +130,7 @@ def _has_passed(tx: Transaction, tip: _Tip, other: _Tip) -> bool:
     )
 
 
-def _pack(tx: Transaction, rows: list[RunRow], theirs: dict[str, _Tip], file: IO[bytes], there: str) -> list[_Parcel]:
+def _plan(tx: Transaction, rows: list[RunRow], theirs: dict[str, _Tip], there: str) -> list[_Parcel]:
     parcels = [_Parcel(row, theirs.get(row.id)) for row in rows]
     parents: set[int | None] = set()
     for parcel in reversed(parcels):
@@ -142,7 +145,11 @@ def _pack(tx: Transaction, rows: list[RunRow], theirs: dict[str, _Tip], file: IO
             parcel.wanted = parcel.ours is None and (tip.event, tip.controls) != (other.event, other.controls)
         if parcel.wanted and other is None:
             parents.add(row.parent)
-    with _explaining():
+    return parcels
+
+
+def _pack(tx: Transaction, parcels: list[_Parcel], file: IO[bytes], folder: Path | None) -> list[_Parcel]:
+    with _explaining(folder):
         file.seek(0)
         for parcel in parcels:
             parcel.start = file.tell()
@@ -199,6 +206,8 @@ def _unpack(tx: Transaction, parcels: list[_Parcel], keys: dict[int, int], file:
         while file.tell() < parcel.end:
             table, rows = unpack(file.read(int.from_bytes(file.read(8))))
             tx.many(f"INSERT INTO {table} VALUES ({_marks(len(rows[0]) + 1)})", [(pk, *row) for row in rows])
+            if len(rows) == _PAGE:
+                tx.all("SELECT 1")  # on PostgreSQL writes wait for the next read, and a silent transaction is ended
     tx.notify()
 
 

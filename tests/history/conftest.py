@@ -1,0 +1,14 @@
+import pytest
+
+from tests.cluster import cluster, postgres  # noqa: F401
+
+
+@pytest.fixture
+def home(tmp_path):
+    return tmp_path / ".swarm"
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def place(request, home):
+    """The keywords that put a Runtime on each kind of store."""
+    return {"home": home, "store": request.getfixturevalue("postgres") if request.param == "postgres" else None}
