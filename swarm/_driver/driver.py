@@ -125,7 +125,7 @@ class Driver:
         return self.catch_up() if self.is_overdue() else None
 
     async def _handle(self, execution: Execution) -> None:
-        if self.machine.cancel or self.machine.draining:
+        if self.machine.halted:  # since it was posted
             self._arrive(execution, Unstarted())
             return
         if self.host.probe is not None:
