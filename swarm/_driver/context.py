@@ -12,6 +12,8 @@ from swarm._model.tracebacks import describe, user_traceback
 
 F = TypeVar("F", bound=Callable[..., Any])
 
+_MOST_DOLLARS = 10**12
+
 # The running step (an Execution) or call (an Inside) of this task or thread.
 current: ContextVar[Any] = ContextVar("swarm", default=None)
 
@@ -38,11 +40,11 @@ def idempotency_key() -> str:
 
 
 def dollars(usd: object, what: str) -> Decimal:
-    if isinstance(usd, Decimal) and usd.is_finite() and usd >= 0:
-        return usd
-    if not is_amount(usd):
-        raise Fail(f"{what} must be a finite number of dollars, 0 or more; got {usd!r}")
-    return Decimal(str(usd))  # the decimal that was written, not the nearest float
+    exact = Decimal(str(usd)) if is_amount(usd) else usd  # the decimal that was written, not the nearest float
+    if not (isinstance(exact, Decimal) and exact.is_finite() and 0 <= exact <= _MOST_DOLLARS):
+        shown = usd if isinstance(usd, Decimal) else repr(usd)
+        raise Fail(f"{what} must be a finite number of dollars, from 0 to {_MOST_DOLLARS:,}; got {shown}")
+    return exact
 
 
 def spend(

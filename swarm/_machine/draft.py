@@ -29,6 +29,7 @@ class Draft:
         self.ran: dict[str, int] = {}
         self.notes: dict[str, int] = {}
         self.overflow: str | None = None
+        self.surplus: list[tuple[int, int, str]] = []  # tasks that were out when their Results were sent
         self._assigned = 0
         self._limits = limits
         self.reindex()
@@ -141,6 +142,7 @@ class Draft:
                 if (assignment := self._changed[id]).is_ready():
                     self.do(change.Answered(id))
                     self.arrived(assignment.caller)
+                    self.surplus += [(id, index, address) for index, address in assignment.taken.items()]
             self._changed.clear()
 
     def hand_out(self, roles: Mapping[str, Role], occupied: Container[str]) -> None:

@@ -30,7 +30,7 @@ from swarm._machine.records import (
     Wait,
 )
 from swarm._machine.scribe import Scribe
-from swarm._machine.snapshot import Posted
+from swarm._machine.snapshot import Dropped, Posted
 from swarm._machine.steps import DONE, FAILED, HELD, PARKED, QUEUED, RUNNING, SLEEPING, OpenStep, Steps
 from swarm._model.app import Swarm
 from swarm._model.codecs import Misfit
@@ -200,6 +200,21 @@ class Machine:
                 self.draft.answer()
                 self.scribe.checkpoint(now)
         self.draft.answer()
+        self._drop_surplus(now)
+
+    def _drop_surplus(self, now: float) -> None:
+        """In flow, a task that waits for its turn has not started, so `need` drops it too."""
+        draft = self.draft
+        surplus, draft.surplus = draft.surplus, []
+        for assignment, index, address in surplus if self.flows else ():
+            step = self.steps.by_address.get(address)
+            unstarted = step is not None and not step.started and step.progress is NO_PROGRESS
+            if step is not None and unstarted and step.phase is not DONE:
+                self.steps.leave_line(step, now)
+                self.close(step)
+                draft.do(Dropped(assignment, index))
+                draft.touched[address] = None
+                draft.mail -= 1
 
     def close(self, step: OpenStep) -> None:
         self.steps.remove(step)

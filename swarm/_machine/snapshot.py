@@ -310,6 +310,22 @@ class StateSet(_Change, tag=15):
         to.agents[self.address] = patch(to.agents.get(self.address), self.edits)
 
 
+class Dropped(_Change, tag=16):
+    """A task that was given, and had not started when its assignment had enough results."""
+
+    assignment: int
+    index: int
+
+    def apply(self, to: Snapshot) -> None:
+        assignment = to.assignments[self.assignment]
+        box = to.mailboxes[address := assignment.taken.pop(self.index)]
+        box.popleft()
+        if not box:
+            del to.mailboxes[address]
+        if not assignment.taken:
+            del to.assignments[self.assignment]
+
+
 Change = (
     Created
     | Stepped
@@ -327,6 +343,7 @@ Change = (
     | Finished
     | Replaced
     | StateSet
+    | Dropped
 )
 
 CHANGES: Reader[list[Change]] = Reader(list[Change], "a checkpoint")

@@ -69,6 +69,14 @@ class Steps:
         del self.by_id[step.id], self.by_address[step.address]
         self.count[step.phase] -= 1
 
+    def leave_line(self, step: OpenStep, now: float) -> None:
+        if step.has_turn and step.role is not None:
+            line = self._lines[step.role.name]
+            was_first = line[0] is step
+            line.remove(step)
+            if was_first and line:
+                self._book(line[0], now, now)
+
     def move(self, step: OpenStep, phase: Phase) -> None:
         self.count[step.phase] -= 1
         self.count[phase] += 1
