@@ -1,0 +1,44 @@
+"""What the tests of control share."""
+
+import json
+import time
+
+from swarm import Results, Start, Swarm
+from swarm._model.probe import Clock
+from tests.support import eventually
+
+
+class Later(Clock):
+    def __init__(self, seconds):
+        self.seconds = seconds
+
+    def now(self):
+        return time.time() + self.seconds
+
+
+def team(worker, pace="lockstep", limits=None, **options):
+    """The input is a list of tasks for `worker`, and the result is their values."""
+    app = Swarm("test", pace=pace, limits=limits)
+    app.agent(**{"backoff": 0} | options)(worker)
+
+    @app.supervisor()
+    async def lead(step, message: Start[list] | Results):
+        if isinstance(message, Start):
+            step.assign(worker, message.input)
+        else:
+            step.finish(message.values)
+
+    return app
+
+
+async def state_when(runtime, id, condition):
+    async def look():
+        state = await runtime.inspect(id)
+        return state if condition(state) else None
+
+    return await eventually(look)
+
+
+def traced(home, event):
+    lines = map(json.loads, (home / "traces.jsonl").read_text().splitlines())
+    return [line for line in lines if line["event"] == event]
