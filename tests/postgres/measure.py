@@ -54,6 +54,7 @@ async def measure(cluster, project):
         return [now - then for now, then in zip(meters(), before, strict=True)]
 
     async with Runtime(app, home=None, store=store) as client:
+        await client.list()  # which makes the tables
         workers = [project.spawn("worker", "tests.postgres.measure:app") for _ in range(WORKERS)]
         await eventually(lambda: ask("SELECT count(*) FROM measured.owners") == WORKERS)
         before = meters()

@@ -9,7 +9,8 @@ import time
 import psycopg
 import pytest
 
-from swarm import Runtime, Start, Step, Swarm
+from swarm import Runtime, Start, Step, StoreError, Swarm
+from swarm._model.probe import Probe
 from swarm._store.opening import open_database
 from tests.cluster import PASSWORD, free_port, program, require
 from tests.postgres.relay import Relay
@@ -136,6 +137,48 @@ async def test_a_restart_longer_than_the_lease_costs_a_live_owner_nothing(cluste
     assert PASSWORD not in caplog.text
 
 
+@pytest.mark.parametrize("moment", ["inside", "after"])
+async def test_a_restart_in_the_middle_of_a_takeover_leaves_the_run_driven(cluster, postgres, moment):
+    paid, restarts = [], []
+
+    class Restart(Probe):
+        def point(self, name):
+            if name.endswith(moment) and not restarts:  # the worker's first commit is its claim
+                restarts.append(name)
+                cluster.stop()
+                cluster.start()
+
+    worker = Runtime(payer(paid), home=None, store=postgres, adopt=True)
+    worker._probe = Restart()
+    async with Runtime(payer(paid), home=None, store=postgres) as client:
+        run = await client.start("p", detach=True)
+        async with worker:
+            assert (await run.wait()).reason == "idle"
+    assert (paid, len(restarts)) == (["p"], 1)
+
+
+async def test_in_a_long_outage_a_read_gives_up_and_a_steps_recall_waits(cluster, postgres, monkeypatch):
+    monkeypatch.setattr("swarm._store.postgres.database._PATIENCE", 0.1)
+    app, down = Swarm("recall"), asyncio.Event()
+
+    @app.supervisor(retries=0)
+    async def lead(step: Step[None], message: Start[None]) -> None:
+        await down.wait()
+        step.finish(await step.recall("anything"))
+
+    async with Runtime(app, home=None, store=postgres) as runtime:
+        run = await runtime.start()
+        await asyncio.to_thread(cluster.stop)
+        try:
+            down.set()
+            for _ in range(3):
+                with pytest.raises(StoreError, match="Connection refused"):
+                    await runtime.list()
+        finally:
+            await asyncio.to_thread(cluster.start)
+        assert await run.result() == []
+
+
 async def test_a_runtime_can_close_while_the_server_is_down(cluster, postgres, monkeypatch):
     monkeypatch.setattr("swarm._store.postgres.database._LAST_PATIENCE", 1.5)
     paid, hold, threads = [], asyncio.Event(), set(threading.enumerate())
@@ -173,10 +216,10 @@ async def test_a_step_that_blocks_the_loop_keeps_its_lease(cluster):
         while len(renewals) < 8:  # more than a lease's worth
             renewals.update(cluster.sql(f"SELECT renewed FROM {schema}.owners"))
             time.sleep(0.05)
-        step.finish(step.attempt)
+        step.finish((max(renewals)[0] - min(renewals)[0]).total_seconds())
 
     async with Runtime(app, home=None, store=store) as runtime:
-        assert await (await runtime.start()).result() == 1
+        assert await (await runtime.start()).result() > 1
 
 
 @pytest.fixture

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import logging
 import time
 from collections.abc import Callable
@@ -23,6 +24,10 @@ log = logging.getLogger("swarm")
 _PATIENCE = 30.0  # seconds that a job waits for the server. The writes of an owner of runs wait for ever.
 _LAST_PATIENCE = 5.0  # and any job, from when its runtime begins to close
 _READ_IDLE = 600.0  # a frozen reader blocks nobody, but it keeps old rows from being vacuumed
+
+
+class _Unreachable(StoreError):
+    """The server may yet come back."""
 
 
 class Postgres:
@@ -81,9 +86,14 @@ class Postgres:
         return await self._writers.run(work)
 
     def wait_for(self, job: Callable[[Transaction], T], *, writes: bool) -> T:
-        """`read` or `write`, for a thread that may block."""
-        asked, lane = time.monotonic(), self._writers if writes else self._readers
-        return lane.submit(lambda: self._transact(job, asked, writes=writes)).result()
+        """`read` or `write`, for a thread that may block. In an owner of runs it outlasts any outage."""
+        lane = self._writers if writes else self._readers
+        while True:  # and between tries, other reads get their turn to fail
+            try:
+                return lane.submit(functools.partial(self._transact, job, time.monotonic(), writes=writes)).result()
+            except _Unreachable:
+                if not self._lease.held or self._closed or self.closing():
+                    raise
 
     async def identity(self) -> str:
         def announce(tx: Transaction) -> None:
@@ -199,7 +209,8 @@ class Postgres:
         else:
             remedy = _REMEDIES.get(fault.state, "check the server, and try again")
         outcome = "; the last change may have been stored" if unsure else ""
-        return StoreError(f"{self.name} cannot be read or written ({fault}){outcome}; {remedy}")
+        kind = _Unreachable if fault.passing else StoreError
+        return kind(f"{self.name} cannot be read or written ({fault}){outcome}; {remedy}")
 
 
 _REMEDIES = {

@@ -1,6 +1,7 @@
 """Being alive: a row in `owners`, renewed on the server's clock by a thread that also listens for news."""
 
 import contextlib
+import logging
 import os
 import re
 import secrets
@@ -13,6 +14,10 @@ from collections.abc import Callable, Iterable
 from swarm._store.database import Transaction
 from swarm._store.postgres.address import Address
 from swarm._store.postgres.wire import Fault, Statement, Wire
+
+log = logging.getLogger("swarm")
+
+_NEWS_SECONDS = 0.05  # between two announcements: every worker hears all the news, and answers each with queries
 
 # Nobody could renew while the server was down, so every lease begins again when it starts.
 _LAPSED = "greatest(renewed, pg_postmaster_start_time()) + lease < now()"
@@ -82,13 +87,22 @@ class Lease:
         return self.held and (now - self._renewed > self._address.lease / 2 or now < self._unsure_until)
 
     def _keep(self) -> None:
-        pause = select.poll()
-        pause.register(self._stopped, select.POLLIN)
+        reported = None
         while not self._stopping:
-            with contextlib.suppress(Fault), contextlib.closing(Wire(self._address)) as wire:
-                self._keep_on(wire)
+            try:
+                with contextlib.closing(Wire(self._address)) as wire:
+                    self._keep_on(wire)
+            except Fault as fault:
+                if reported != self._renewed and time.monotonic() - self._renewed > self._address.lease:
+                    reported = self._renewed
+                    log.warning("cannot renew the lease in %s (%s); others may take over", self._address.name, fault)
             self.listening = False
-            pause.poll(min(self._address.lease / 10, 0.5) * 1000)
+            self._pause(min(self._address.lease / 10, 0.5))
+
+    def _pause(self, seconds: float) -> None:
+        poll = select.poll()
+        poll.register(self._stopped, select.POLLIN)
+        poll.poll(seconds * 1000)
 
     def _keep_on(self, wire: Wire) -> None:
         lease = self._address.lease
@@ -112,3 +126,4 @@ class Lease:
             while not self._stopping and (left := now + lease / 5 - time.monotonic()) > 0:
                 if wire.notified(left, self._stopped):
                     self._on_news()
+                    self._pause(_NEWS_SECONDS)
