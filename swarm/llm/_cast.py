@@ -1,6 +1,7 @@
 """Reading a team's folder. Whatever is wrong in it is refused now, before a run exists or a request is paid for."""
 
 import os
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -104,7 +105,8 @@ def _model(name: str, entry: Entry | None) -> Model:
     try:
         return infer_model(name)
     except (UserError, ImportError, ValueError) as error:
-        problem = f"cannot use the model {name!r}: {str(error).partition(' To try Pydantic AI')[0]}"
+        # The rest of pydantic-ai's advice is for those who write Python.
+        problem = f"cannot use the model {name!r}: {re.split(' or pass it via | To try Pydantic AI', str(error))[0]}"
     if entry is not None:
         entry.refuse(problem)
     raise Refused(f"SWARM_MODEL: {problem}")

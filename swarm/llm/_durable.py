@@ -22,7 +22,7 @@ from pydantic_ai import (
 )
 from pydantic_ai.agent import AbstractAgent, EventStreamHandler
 from pydantic_ai.capabilities import AbstractCapability, WrapRunHandler
-from pydantic_ai.durable_exec import JSON_CODEC, BaseDurabilityCapability, DurabilityEngineSpec
+from pydantic_ai.durable_exec import JSON_CODEC, BaseDurabilityCapability, DurabilityEngineSpec, replay_scope
 from pydantic_ai.models import Model, ModelResolutionContext, infer_model
 
 from swarm._driver.context import current
@@ -103,12 +103,15 @@ class Durable(BaseDurabilityCapability[Any]):
         return self._inferred[model_id]
 
     async def wrap_run(self, ctx: RunContext[Any], *, handler: WrapRunHandler) -> AgentRunResult[Any]:
-        try:
+        if not self.in_durable_context:
+            return await handler()
+        with replay_scope():  # what a record answers is not reported to pydantic-ai's telemetry a second time
             return await super().wrap_run(ctx, handler=handler)
-        except Exception as error:
-            if self.in_durable_context and (ours := verdict(error)) is not None:
-                raise ours from None
-            raise
+
+    async def on_run_error(self, ctx: RunContext[Any], *, error: BaseException) -> AgentRunResult[Any]:
+        if self.in_durable_context and isinstance(error, Exception) and (ours := verdict(error)) is not None:
+            raise ours from None
+        raise error
 
     async def handle_deferred_tool_calls(
         self, ctx: RunContext[Any], *, requests: DeferredToolRequests

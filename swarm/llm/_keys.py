@@ -15,7 +15,7 @@ from swarm._model.plain import fingerprint, pack
 # Fields of pydantic-ai's own classes that no model is shown. The same names in a user's data do count.
 _BOOKKEEPING = frozenset(
     {"timestamp", "request_timestamp", "duration", "run_id", "conversation_id", "origin", "history_digest"}
-    | {"metadata", "usage", "provider_url", "failed_attempts", "enqueue_id"}
+    | {"metadata", "usage", "provider_url", "failed_attempts", "enqueue_id", "capability_id", "toolset_id", "model_id"}
 )
 # Settings that say how a request travels and not what it asks. Headers may hold a key, and keys get replaced.
 _TRANSPORT = frozenset({"timeout", "request_timeout", "first_event_timeout", "max_retries", "extra_headers"})

@@ -93,7 +93,10 @@ class Bound:
             return await self._run(send(operation.handler, params, model, tariff, durable._retries, len(asked)))
 
         arguments = [[type(kind).__name__, getattr(kind, "streaming", False), digest(asked)], {}]
-        return await _record(model.model_id, arguments, request, worst=worst)
+        # A fallback's answer is recorded as the first model's. That one left no record when it failed, so it would be
+        # asked again after a kill, and its answer would orphan the records of every later turn.
+        named = params.run_context.model if getattr(params, "attempt", 1) > 1 else model
+        return await _record(named.model_id, arguments, request, worst=worst)
 
     async def _call_tool(self, params: Any) -> Any:
         async def tool() -> Any:
@@ -113,7 +116,16 @@ async def _record(
 ) -> Any:
     if (execution := recorder()) is None:  # the plain function around this run is a call, and is recorded as a whole
         return await work()
-    return await execution.get_calls().call(Request(name, arguments, work, (), {}, ANY, True, once, worst))
+    executed = False
+
+    async def make() -> Any:
+        nonlocal executed
+        executed = True
+        return await work()
+
+    record = await execution.get_calls().call(Request(name, arguments, make, (), {}, ANY, True, once, worst))
+    engine.record_durable_unit(executed=executed)
+    return record
 
 
 def _as_recorded(payload: dict[str, Any]) -> Any:

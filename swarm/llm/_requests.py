@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+import re
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from typing import Any
@@ -98,8 +99,16 @@ def _may_pass(error: Exception) -> bool:
 
 
 def _asked_wait(error: Exception) -> float | None:
-    waits = [getattr(part, "retry_after", None) for part in _parts(error) if _may_pass(part)]
+    waits = [_retry_after(part) for part in _parts(error) if _may_pass(part)]
     return min((wait for wait in waits if wait is not None), default=None)
+
+
+def _retry_after(error: Any) -> float | None:
+    header = (getattr(error, "headers", None) or {}).get("retry-after", "")
+    if error.retry_after is None and re.fullmatch(r"\d{1,9}\.\d+", header):  # not in the standard, but it is sent
+        return float(header)
+    wait: float | None = error.retry_after
+    return wait
 
 
 def _name_the_key(error: errors.ModelAPIError, model: Model) -> None:

@@ -48,10 +48,13 @@ def define(app: Swarm, cast: Mapping[str, Member]) -> None:
     # Where the server can hold a model to a schema, even a small model routes.
     output = NativeOutput(plan) if cast[CONDUCTOR].model.profile.get("supports_json_schema_output") else plan
     roster = "\n".join(f"- {name}: {member.soul.description}" for name, member in workers.items())
+    # A local server enforces the schema without showing it to the model.
+    shape = '{"routing": [{"role": "...", "stage": 1, "task": "Find out ..."}]}'
 
     @app.agent()
     async def conductor(step: Step[None], task: str) -> None:
-        result = await cast[CONDUCTOR].agent.run(f"Roles:\n{roster}\n\nTask: {task}", output_type=output)
+        prompt = f"Roles:\n{roster}\n\nA plan has the form {shape}\n\nTask: {task}"
+        result = await cast[CONDUCTOR].agent.run(prompt, output_type=output)
         routes = result.output.model_dump()["routing"]
         step.findings["routing"] = [route for n, route in enumerate(routes) if route not in routes[:n]]
 

@@ -4,7 +4,6 @@ import os
 from pathlib import Path
 
 from swarm._model.app import Swarm
-from swarm._model.errors import Refused
 
 STARTER = Path(__file__).with_name("_starter")
 
@@ -24,15 +23,13 @@ def load_team(path: str | os.PathLike[str]) -> Swarm:
 
 
 def write_starter(folder: Path) -> list[Path]:
-    """Write a small team into `folder`, and return its files. If any of them is there already, nothing is written."""
-    copies = {folder / source.name: source for source in sorted(STARTER.iterdir())}
-    if taken := [path for path in copies if os.path.lexists(path)]:
-        raise Refused(f"{taken[0]} already exists, and nothing is overwritten; move it, or start in another folder")
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        for path, source in copies.items():
-            with path.open("xb") as file:
-                file.write(source.read_bytes())
-    except OSError as error:
-        raise Refused(f"cannot write {error.filename}: {error.strerror}") from None
+    """Write a small team into `folder/souls`, and return its files. A team that is there already is left as it is."""
+    team = folder / "souls"
+    team.mkdir(parents=True, exist_ok=True)
+    if any(not path.name.startswith(".") for path in team.iterdir()):  # one more file would be one more role
+        return []
+    copies = {team / source.name: source for source in sorted(STARTER.iterdir())}
+    for path, source in copies.items():
+        with path.open("xb") as file:
+            file.write(source.read_bytes())
     return list(copies)

@@ -1,0 +1,53 @@
+import os
+
+import pytest
+
+from swarm import Runtime, Start, Step, Swarm
+from tests.llm.scripted import KEY, Scripted
+
+
+@pytest.fixture(autouse=True)
+def server(monkeypatch):
+    """Used by every test, so that none can reach a real provider with a real key."""
+    server = Scripted()
+    for name in [name for name in os.environ if name.endswith("_API_KEY") or name == "SWARM_MODEL"]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("OPENAI_BASE_URL", server.url)
+    monkeypatch.setenv("OPENAI_API_KEY", KEY)
+    monkeypatch.setenv("PYDANTIC_AI_NO_BANNER", "1")
+    yield server
+    server.close()
+
+
+@pytest.fixture
+async def start(tmp_path):
+    """Start a run whose one step finishes with `await work(step)`. Gives the runtime and the run."""
+    runtimes = []
+
+    async def start(work, *, budget=None, retries=0):
+        app = Swarm("test")
+
+        @app.supervisor(retries=retries, backoff=0)
+        async def lead(step: Step[None], message: Start[None]) -> None:
+            step.finish(await work(step))
+
+        runtimes.append(runtime := await Runtime(app, home=tmp_path / ".swarm").__aenter__())
+        return runtime, await runtime.start(budget=budget)
+
+    yield start
+    for runtime in runtimes:
+        await runtime.__aexit__(None, None, None)
+
+
+@pytest.fixture
+def ask(start):
+    """The state of a run in which an agent answers one prompt."""
+
+    async def ask(agent, **options):
+        async def work(step):
+            return (await agent.run("go")).output
+
+        _, run = await start(work, **options)
+        return await run.wait()
+
+    return ask
