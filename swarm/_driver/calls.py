@@ -27,6 +27,15 @@ if TYPE_CHECKING:
 _QUIET_TICKS = 24  # turns of the event loop in which tasks that were started together all reach their first wait
 
 
+def _unfit(request: Request, record: Called) -> str | None:
+    """A person's result has passed its schema, but only the app can run its class's own validation."""
+    try:
+        request.returns.load(record.value)
+    except Misfit as misfit:
+        return f"the result that was given does not fit: {misfit.describe('result')}"
+    return None
+
+
 class Calls:
     def __init__(self, execution: Execution) -> None:
         self.waiting_for_money = 0
@@ -134,8 +143,9 @@ class Calls:
         while (flight := driver.flights.get((open.id, slot))) is not None:  # an earlier attempt left it running
             await flight.join()
         record = open.progress.calls.get(slot) or self._inherit(slot)
-        if not isinstance(record, Called):
-            record = await self._make(Flight(self._execution, request, slot, outer))
+        unfit = _unfit(request, record) if isinstance(record, Called) and record.told else None
+        if unfit or not isinstance(record, Called):
+            record = await self._make(Flight(self._execution, request, slot, outer), unfit)
         elif self._earlier:
             self._earlier = {earlier for earlier in self._earlier if slot not in open.progress.begun[earlier].within}
         await driver.durable()
@@ -143,9 +153,11 @@ class Calls:
             await driver.catch_up()
         return record
 
-    async def _make(self, flight: Flight) -> Called:
+    async def _make(self, flight: Flight, unfit: str | None) -> Called:
         driver, machine, request = self._driver, self._driver.machine, flight.request
-        if request.once and (why := await self._doubt(flight.slot)):
+        if unfit:  # back into doubt, since nothing else could ever drop that record
+            machine.record(self._open, Begun(flight.slot, request.name, flight.within()))
+        if request.once and (why := unfit or await self._doubt(flight.slot)):
             ask = self._ask(flight.slot, request.name, request.arguments, schema_of(request.returns))
             ask.doubt, ask.key, ask.why = True, flight.key, why
             await self._wait(ask)

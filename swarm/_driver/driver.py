@@ -93,6 +93,7 @@ class Driver:
                     machine.report(step, report, now)
             if (self._abandon or (machine.cancel and machine.cancel.now)) and machine.steps.count[RUNNING]:
                 self._abandon_running(now)
+            machine.lingering = machine.draining and bool(self.flights) and not self._abandon
             commit = machine.advance(now)
             self._this_commit, self._next_commit = self._next_commit, []
             if commit is not None:
@@ -152,7 +153,7 @@ class Driver:
             if not barrier.missing and not self._arrived and self.host.clock.skip_to(wake_at):
                 wake_at = now
             timer = self._loop.call_later(min(max(wake_at - now, 0), _LONGEST_SLEEP), self.nudge)
-        elif not self._executions:
+        elif not self._executions and not machine.lingering:
             self.nudge()  # nothing else will; the next turn finds why the run stops
         await barrier.wait_any()
         if timer is not None:

@@ -132,6 +132,11 @@ class Execution:
             self.fail("a step that finishes the run cannot also send, assign or finish again")
 
     @property
+    def waits(self) -> bool:
+        """It was stopped to wait, which happens only when none of its calls is doing anything else."""
+        return type(self._verdict) is Waiting
+
+    @property
     def resources(self) -> Any:
         return self.driver.host.resources
 

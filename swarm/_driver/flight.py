@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from swarm._driver.callables import Request
 from swarm._driver.context import current, run_remotely
 from swarm._machine.commit import ZERO, Spend
+from swarm._machine.purse import less, total
 from swarm._machine.records import Called, Slot
 from swarm._model.annotations import bounded
 from swarm._model.codecs import Misfit
@@ -57,8 +58,8 @@ class Flight:
         flight: Flight | None = self
         while flight is not None:
             covered = min(spend.usd, flight.reserved)
-            flight.reserved -= covered
-            flight.usd += spend.usd
+            flight.reserved = less(flight.reserved, covered)
+            flight.usd = total(flight.usd, spend.usd)
             machine.purse.release(covered)
             flight = flight.outer
         machine.spend(spend)
@@ -120,7 +121,7 @@ class Flight:
         finally:
             current.reset(token)
             del driver.flights[open.id, self.slot]
-            self.release(cut_off=cut_off and not self.inner)
+            self.release(cut_off=cut_off and not self.execution.waits)
             now = clock.now()
             kind = "call" if error is None and not cut_off else "call.failed"
             driver.machine.scribe.event(kind, now, open.address, open.id, now - began, request.name)

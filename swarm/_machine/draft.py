@@ -127,6 +127,16 @@ class Draft:
         elif len(boxes) > limits.agents:
             self.overflow = f"{address} is one agent too many: {limits.remedy('agents')}"
 
+    def no_room(self, address: str) -> str | None:
+        """Why one more message to this address would pass a limit."""
+        agents, boxes, limits = self.snapshot.agents, self.snapshot.mailboxes, self._limits
+        if len(boxes.get(address, ())) >= limits.mailbox:
+            return f"too much mail waits for {address}: {limits.remedy('mailbox')}"
+        may_pass = address not in agents and address not in boxes and len(agents) + len(boxes) >= limits.agents
+        if may_pass and len(agents) + sum(other not in agents for other in boxes) >= limits.agents:
+            return f"{address} is one agent too many: {limits.remedy('agents')}"
+        return None
+
     def fire(self, now: float) -> None:
         while self.timers and self.timers[0][0] <= now:
             _, id = heapq.heappop(self.timers)

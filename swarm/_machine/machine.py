@@ -63,6 +63,7 @@ class Machine:
         self.steps = Steps({} if turns is None else turns)
         self.cancel = loaded.cancel
         self.draining = False
+        self.lingering = False  # a call has outlived its attempt, and may yet return within the grace time
         self.fault: str | None = None  # why the run fails, where no step is to blame
         self._cut_off: list[dict[str, str]] = []
         self._known = loaded.summary.admitted
@@ -403,9 +404,11 @@ class Machine:
 
     def _deliver(self, app: Swarm, letter: Letter, now: float) -> None:
         try:
-            body = app._letter(letter.to, letter.body)
+            body, why = app._letter(letter.to, letter.body), self.draft.no_room(letter.to)
         except Misfit as misfit:
-            aside = {"to": letter.to, "number": self.summary.admitted + 1, "why": misfit.describe("message")}
+            why = misfit.describe("message")
+        if why is not None:
+            aside = {"to": letter.to, "number": self.summary.admitted + 1, "why": why}
             self.summary.set_aside = [*self.summary.set_aside, aside][-_SET_ASIDE_SHOWN:]
             self.scribe.event("mail.set_aside", now, letter.to, data={"number": aside["number"]})
             return
@@ -422,7 +425,7 @@ class Machine:
         elif ask.status == "retried":
             self.record(step, Permitted(ask.slot))
         else:
-            self.record(step, Called(ask.slot, ask.title, step.address, ask.answer, once=True))
+            self.record(step, Called(ask.slot, ask.title, step.address, ask.answer, once=True, told=True))
         kind = "doubt.closed" if ask.doubt else "approval.closed"
         self.scribe.event(kind, now, step.address, step.id, data={"id": ask.id, "status": ask.status, "by": ask.by})
         if step.phase is PARKED:
@@ -452,7 +455,7 @@ class Machine:
         if (pending and self.purse.is_empty) or (count[HELD] and not pending):
             return self._waiting("budget")
         if pending or self.draft.timers:
-            return Stop("interrupted", cut_off=self._cut_off) if self.draining else None
+            return Stop("interrupted", cut_off=self._cut_off) if self.draining and not self.lingering else None
         waits = [wait for step in self.steps.by_id.values() for wait in step.progress.waits.values()]
         return self._waiting("doubt" if any(w.ask[0] == "d" for w in waits) else "approval" if waits else "idle")
 

@@ -28,6 +28,7 @@ class Called(_Record, tag="call"):
     once: bool = False
     nested: bool = False  # made inside another call, whose own record makes it needless
     source: Source | None = None
+    told: bool = False  # a person gave this result, to settle a doubt
 
 
 class Begun(_Record, tag="begun"):
@@ -135,6 +136,7 @@ class Progress:
             case Begun():
                 self.begun[record.slot] = record
                 self.permitted.discard(record.slot)
+                self.calls.pop(record.slot, None)  # a result that a person gave, and that did not fit
             case Permitted():
                 self.permitted.add(record.slot)
                 self._answered(record.slot)

@@ -8,6 +8,7 @@ from msgspec.structs import asdict, replace
 from swarm._machine.commit import Stop
 from swarm._machine.content import content_of
 from swarm._machine.controls import Ask
+from swarm._machine.purse import total
 from swarm._machine.status import ENDED
 from swarm._model.errors import Refused
 from swarm._model.views import (
@@ -32,7 +33,7 @@ def state_of(tx: Transaction, row: RunRow, now: float) -> RunState:
     asks = control.asks(tx, row.pk) if summary.approvals or summary.doubts else []
     by_role: dict[str, Decimal] = {}
     for line in summary.spends:
-        by_role[line.role] = by_role.get(line.role, 0) + line.usd
+        by_role[line.role] = total(by_role.get(line.role, Decimal(0)), line.usd)
     running = row.status == "running"
     activity: list[typing.Any] = [
         (agent, "queued" if state == "running" and not running else state, *rest)
@@ -60,7 +61,7 @@ def state_of(tx: Transaction, row: RunRow, now: float) -> RunState:
         updated_at=moment(row.updated),
         traceback=stop.traceback,
         budget_usd=None if summary.budget is None else float(summary.budget),
-        held_usd=float(summary.reserved + summary.lost),
+        held_usd=float(total(summary.reserved, summary.lost)),
         spent_by_role={role: float(usd) for role, usd in by_role.items()},
         usage=[
             Usage(line.role, line.model, float(line.usd), line.input_tokens, line.output_tokens, line.priced)

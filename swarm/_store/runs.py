@@ -138,7 +138,8 @@ def refuse_if_owned(row: RunRow, me: str) -> None:
         assert row.owner is not None
         raise Conflict(
             f"run {row.id} is being driven by another process ({row.owner.rpartition('-')[0]}); watch it with "
-            f"`swarm inspect {row.id}`, or stop that process first"
+            f"`swarm inspect {row.id}`, or stop that process first (on PostgreSQL a killed one holds it until its "
+            "lease lapses)"
         )
 
 
