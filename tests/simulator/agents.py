@@ -8,7 +8,7 @@ from typing import Any
 from msgspec import Struct
 
 import swarm
-from swarm import Cadence, Limits, Results, Start, Step, Swarm
+from swarm import Cadence, Limits, Results, RetryAfter, Start, Step, Swarm
 from tests.simulator.plans import START, TIMEOUT
 
 PRICE = 0.1
@@ -33,10 +33,12 @@ class Attempt:
     names: list[str]
     number: int
     began: float
+    epoch: int = 0  # of the owner that ran it
     marks: dict = field(default_factory=dict)  # how many values each finding had had when it began
     reads: dict = field(default_factory=dict)
     own: dict = field(default_factory=dict)  # what it replaced, or None for a key that it only added to
     effects: list = field(default_factory=list)
+    answered: set = field(default_factory=set)  # the arguments of its calls that have returned
     ended: str | None = None  # finished, misfit, raised or dropped
     kept: bool = False  # a commit has been made that must hold its end
 
@@ -56,7 +58,7 @@ def app_for(shape, version):
     async def lead(step: Step[Notes], message: Start[None] | Results[str] | str) -> None:
         await _play(step, message)
 
-    @app.agent(count=shape.workers, timeout=TIMEOUT, **policy)
+    @app.agent(count=shape.workers, timeout=TIMEOUT, rate=shape.rate, **policy)
     async def worker(step: Step[Notes], message: Results[str] | str) -> str | None:
         return await _play(step, message)
 
@@ -100,12 +102,13 @@ async def _play(step, message):
                     process.check()
         ended = player.ending
     except asyncio.CancelledError:
-        timed_out = step.address.startswith("worker") and process.now() - attempt.began >= TIMEOUT - 0.001
+        timed_out = step.address.startswith("worker") and process.is_timeout(process.now() - attempt.began)
         ended = "raised" if timed_out else "dropped"
+        process.world.counts["timeouts"] += timed_out
         raise
     except Exception as error:
         ended = "raised"
-        if not isinstance(error, Planned | Killed):
+        if not isinstance(error, Planned | Killed | RetryAfter):
             process.surprises.append(error)
         raise
     finally:
@@ -128,6 +131,15 @@ class _Player:
     def do_raise(self, times):
         if self.attempt.number <= times:
             raise Planned
+
+    def do_defer(self):
+        if self.attempt.number == 1:
+            self.witness.deferred.add(self.attempt.names[0])
+            raise RetryAfter(0.1)
+
+    def do_remember(self):
+        self.step.remember("notes", self.place)
+        self.attempt.effects.append(("remember", self.place))
 
     def do_hang(self, times):
         return self.process.hang() if self.attempt.number <= times else None
@@ -191,11 +203,29 @@ class _Player:
     def do_once(self, blocking):
         return self._call(self.step.call_once, pay_blocking if blocking else pay, 0)
 
+    def do_tool(self):
+        """A `call_once` inside a call, as when a model uses a tool."""
+
+        async def converse(*arguments: str) -> str:
+            return await self.step.call_once(pay, *arguments)
+
+        async def nested(function, *arguments):
+            return await self.step.call(converse, *arguments)
+
+        return self._call(nested if self.process.is_whole else self.step.call_once, pay, 0)
+
+    def do_everything(self):
+        call = self._call(self.step.call, (capped if self.process.plan.capped else uncapped)[False], 1)
+        return self.process.together([call, self.do_once(False), self._approval(self.place, None)])
+
     async def _call(self, how, function, number):
         arguments = self.attempt.names[0], f"{self.place}.{number}", repr(self.attempt.reads)
+        if once := function in (pay, pay_blocking):
+            self.witness.reached.append((self.attempt, arguments))
         value = await how(function, *arguments)
         self.process.check()
-        self.witness.answered(arguments, value, once=function in (pay, pay_blocking))
+        self.attempt.answered.add(arguments)
+        self.witness.answered(arguments, value, once=once)
 
     def do_approval(self, count, expires):
         return self.process.together([self._approval(f"{self.place}.{n}", expires) for n in range(count)])
@@ -211,7 +241,7 @@ class _Player:
 def _execute(arguments, once):
     process = swarm.resources()
     process.check()
-    value = process.witness.executing(arguments, swarm.idempotency_key(), once=once, reserves=process.reserves)
+    value = process.witness.executing(arguments, swarm.idempotency_key(), once=once, reserves=process.is_whole)
     if not once:
         swarm.spend(usd=PRICE)
     if "flaky" in process.plan.features and process.rng.random() < 0.15:

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 from msgspec.structs import replace
 
-from swarm import Decision
+from swarm import Decision, Memory
 from swarm._driver.context import current
 from swarm._driver.execution import Execution
 from swarm._driver.step import Step
@@ -186,10 +186,15 @@ class _Owner(Process):
             self.world.require(not self._running, 2, "the run stopped with steps running")
             self.exit()
             return
+        if notes := machine.summary.unwritten:
+            self.remember([Memory(topic, text, self.id, id) for id, topic, text in notes])
+            self.point("knowledge.written")
+            self.check()
+            machine.summary.unwritten, machine.scribe.dirty = [], True
         self._starting = machine.launch(self.now())
         for step in self._starting:
             self._begin(step)
-        if commit is None and not self._starting and not self._running:
+        if commit is None and not (notes or self._starting or self._running):
             wake_at = machine.wakes_at()
             self.world.require(wake_at is not None, 11, "the run neither stops nor has anything to wait for")
             self.stage.time = max(self.stage.time, wake_at)
@@ -231,6 +236,9 @@ class _Owner(Process):
             self._running.popitem()[1][1].close()
 
     # For the agents
+
+    def is_timeout(self, seconds):
+        return True  # nothing else cancels a step here
 
     def pause(self):
         return _yield()

@@ -31,6 +31,7 @@ class Model:
         self.agents, self.findings, self.boxes, self.timers, self.assignments = {}, {}, {}, {}, {}
         self.delivered, self.result = [], None
         self.letters = deque()  # accepted, and not yet delivered
+        self.remembered = []
         self.edits = {}  # a fork's `set`, until it is seen to be made
         self.values = {key: ["None"] for key in KEYS}  # all that each finding has been
         self.attempts = {}  # the latest at each step
@@ -102,11 +103,15 @@ class Model:
                     to, sender, due = self.timers.pop(name := snapshot.timers[change.timer].mail.body)
                     self.require(due <= self.world.now(), 3, "the timer {} fired early", name)
                     self._post(to, Mail(name, sender))
+                    self.world.counts["timers"] += 1
                 case stored.Given():
                     assignment = snapshot.assignments[change.assignment]
                     self._give(assignment.tag, assignment.tasks[change.index], change.to)
                 case stored.Answered():
                     self._answer(snapshot.assignments[change.assignment].tag)
+                case stored.Dropped():
+                    assignment = snapshot.assignments[change.assignment]
+                    self._drop(assignment.tag, assignment.taken[change.index])
                 case stored.Replaced():
                     self._migrate()
                 case stored.Wrote() | stored.StateSet() if self.edits:
@@ -161,6 +166,7 @@ class Model:
         if assignment:
             assignment["tasks"][head.name] = "done" if attempt.ended == "finished" else "failed"
         if attempt.ended != "finished":
+            self.world.counts["failed tasks"] += 1
             return
         for key, read in attempt.guards().items():
             require(
@@ -188,6 +194,8 @@ class Model:
             case "assign", tasks, tag, allow, need:
                 progress = {"tasks": dict.fromkeys(tasks, "pending"), "answered": False}
                 self.assignments[tag] = {"caller": address, "need": need, "tolerant": allow or bool(need), **progress}
+            case "remember", text:
+                self.remembered.append(text)
             case "finish", result:
                 self.result = result
 
@@ -199,6 +207,15 @@ class Model:
         self.require(not begun, 6, "the task {} went ahead of a step that had begun", task)
         assignment["tasks"][task] = "taken"
         box.insert(0, Mail(task, assignment["caller"], tag))
+
+    def _drop(self, tag, address):
+        task = self.boxes[address].pop(0)
+        if not self.boxes[address]:
+            del self.boxes[address]
+        last = self.attempts.get(task.name)
+        unstarted = last is None or last.ended == "dropped" or (not last.kept and last.epoch != self.row.epoch)
+        self.require(task.tag == tag and self.assignments[tag]["answered"], 1, "{} was dropped, and needed", task.name)
+        self.require(unstarted, 2, "the task {} was dropped after it had started", task.name)
 
     def _answer(self, tag):
         assignment = self.assignments[tag]
@@ -252,6 +269,8 @@ class Model:
         cancelled = row.sealed_cancel is not None
         require((stop.status == "cancelled") == cancelled, 11, "it is {}, and its cancel is {}", stop.status, cancelled)
         pending = {ask.agent for ask in control.asks(self.disk, row.pk) if ask.status == "pending"}
+        written = sorted(text for run, text in self.world.knowledge.values() if run == self.id)
+        require(written == sorted(self.remembered), 1, "the knowledge is {}, not {}", written, self.remembered)
         if stop.status in FINAL:
             left = [one.names for one in self.unapplied()]
             require(not left, 2, "the run is {}, and lost the finished steps {}", stop.status, left)

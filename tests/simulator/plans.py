@@ -24,6 +24,7 @@ class Shape(NamedTuple):
     workers: int
     retries: int
     in_flight: int
+    rate: int | None
 
 
 class Plan:
@@ -31,14 +32,16 @@ class Plan:
         rng = self._rng = random.Random(f"plan {seed}")
         pace = rng.choice(["lockstep", "flow"])
         cadence = rng.choice([1, 3, 50]) if pace == "flow" else None
-        self.shape = Shape(pace, cadence, rng.choice([1, 2, 4]), rng.choice([0, 1, 2]), rng.choice([2, 100, 100]))
+        in_flight, rate = rng.choice([(2, None), (100, 30), (100, None), (100, None)])
+        self.shape = Shape(pace, cadence, rng.choice([1, 2, 4]), rng.choice([0, 1, 2]), in_flight, rate)
         self.repeatable = pace == "lockstep" and rng.random() < 0.3
-        self.features = {name for name in REPEATABLE + (() if self.repeatable else TIMED) if rng.random() < 0.5}
+        density = rng.choice([0.2, 0.3, 0.4, 0.7])
+        self.features = {name for name in REPEATABLE + (() if self.repeatable else TIMED) if rng.random() < density}
         self.capped = rng.random() < 0.5  # its calls declare their worst case
         self.scripts = {END: [("finish",)]}
-        self._room = rng.randint(4, 14)
+        self._room = rng.choice([3, 4, 4, 5, 5, 6, 6, 7, 8, 20])  # messages, more or less
         self._write(START, "supervisor", fanout=3)
-        letters = [self._address() for _ in range(3 * ("letters" in self.features))]
+        letters = [self._address() for _ in range(2 * ("letters" in self.features))]
         self.letters = [(to, self._message(to)) for to in letters]
 
     def _address(self):
@@ -55,7 +58,7 @@ class Plan:
         rng = self._rng
         script = self.scripts[name] = []
         self._room -= 1
-        for _ in range(rng.randint(1, 4)):
+        for _ in range(rng.randint(1, 3)):
             script += self._verb(role)
         if role == "supervisor" and name != START and rng.random() < 0.15:
             script.append(("finish",))
@@ -73,14 +76,16 @@ class Plan:
             (None, [("read", rng.choice(KEYS))]),
             (None, [("append", "list")]),
             (None, [("add", key)]),
+            (None, [("remember",)]),
             (None, [rng.choice([("put", key, rng.randrange(3)), ("put", "doc", rng.choice(DOCS)), ("delete", key)])]),
             ("conflicts", [("bump", key)]),
             ("conflicts", [("read", key), ("pause",), ("bump", key)]),
-            ("failures", [("raise", rng.choice([1, 1, 2, 3]))]),
+            ("failures", [rng.choice([("raise", 1), ("raise", 1), ("raise", 2), ("raise", 3), ("defer",)])]),
             ("timeouts", [("hang", rng.choice([1, 1, 2]))] if role == "worker" else []),
             ("calls", [("call", rng.random() < 0.3, 1)]),
             ("calls", [("read", key), ("call", False, rng.choice([1, 2]))]),
             ("once", [("read", key), ("once", rng.random() < 0.3)]),
+            ("once", [("read", key), ("tool",), ("once", False)] if rng.random() < 0.5 else [("everything",)]),
             ("approvals", [("read", key), ("approval", rng.choice([1, 1, 2]), None)]),
             ("expiry", [("approval", rng.choice([1, 2]), rng.choice([0.02, 0.5]))]),
         ]
@@ -93,6 +98,10 @@ class Plan:
             after = rng.choice([None, 0.01, 0.4]) if "timers" in self.features else None
             return "send", to, self._message(to), after
         allow, need = rng.choice([(False, None), (False, None), (True, None), (False, 1), (False, 2)])
-        count = rng.choice([0, 1, 2, 3, 3, 5])
-        tasks = [self._message("worker", tolerated=allow or need is not None) for _ in range(count)]
+        count = min(rng.choice([0, 1, 2, 3, 3, 5]), self._room + 1)
+        self._room -= count  # or the first task would use it all
+        tasks = []
+        for _ in range(count):
+            self._room += 1
+            tasks.append(self._message("worker", tolerated=allow or need is not None))
         return "assign", tasks, self._message(role), allow, need

@@ -5,7 +5,7 @@ from tests.simulator.agents import Killed
 
 class Process:
     lag = 0  # commits that may be under way when a step ends
-    reserves = False  # whether a call's declared worst case is honoured
+    is_whole = False  # with the real driver, which nests calls and honours their declared worst case
 
     def __init__(self, world, app):
         self.world, self.app = world, app
@@ -27,6 +27,11 @@ class Process:
         """A place where it may be killed."""
         if self.alive and self.world.kills_at(name):
             self.exit()
+
+    def remember(self, entries):
+        """It stands in for the knowledge, which tells a repeated entry by its id."""
+        if self.alive:
+            self.world.knowledge.update({entry.id: (entry.run, entry.text) for entry in entries})
 
     def exit(self):
         self.alive = False

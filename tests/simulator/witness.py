@@ -17,7 +17,10 @@ class Witness:
         self.once_results = {}
         self.permits = Counter()
         self.revivals = 0
+        self.deferred = set()
+        self.reached = []  # each attempt that came to a `call_once`, with its arguments
         self.cancelled_at = None  # the commit count when a cancel was accepted
+        self._answered = set()  # in this run itself
         self._raised = Counter()
         self._reads = defaultdict(set)
         self._executions = Counter()
@@ -28,7 +31,8 @@ class Witness:
 
     def descend(self, parent, *, live, recorded):
         self.live, self.once_results = live, dict(parent.once_results)
-        self.results = dict(parent.results) if recorded else {}
+        self.reached = list(parent.reached)
+        self.results = {call: value for call, value in parent.results.items() if recorded and call in parent._answered}
         self._reads.update({place: set(values) for place, values in parent._reads.items()})
 
     def committed(self, commits):
@@ -62,15 +66,18 @@ class Witness:
         require(not seen, 11, "{} began after its owner had seen the cancel", name)
         require(summary.budget is None or summary.spent < summary.budget, 11, "{} began with no budget left", name)
         self._check_number(attempt, last)
+        self.world.counts["batches"] += len(mail) > 1
         if last is not None:
-            require(last.ended or last.began < self.world.last_kill, 10, "{} runs twice at once", name)
+            require(last.ended or last.epoch != model.row.epoch, 10, "{} runs twice at once", name)
             require(last.names == attempt.names, 6, "the batch {} became {}", last.names, attempt.names)
             require(not (last.kept and last.ended == "misfit"), 8, "{} was retried after a value did not fit", name)
             if last.ended == "finished" and model.was_beaten(last):
+                self.world.counts["conflicts"] += 1
                 self.pins.pop(name, None)
             elif last.ended == "finished":
-                lost = last.began < self.world.last_kill
+                lost = last.epoch != model.row.epoch
                 require(lost and not last.kept, 2 if lost else 5, "{} had finished, and ran again", name)
+        attempt.epoch = model.row.epoch
         attempt.marks = {key: len(values) for key, values in model.values.items()}
         model.attempts[name] = attempt
         return mail[0].tag is not None
@@ -80,7 +87,7 @@ class Witness:
         self.require(number <= 1 + self._raised[name], 9, "{} lost a retry without raising", name)
         least = 1 if last is None else last.number + (last.ended == "raised" and last.kept)
         self.require(number >= least, 9, "the failures of {} were forgotten", name)
-        most = (1 + self.world.plan.shape.retries) * (1 + self.revivals)
+        most = (1 + self.world.plan.shape.retries) * (1 + self.revivals) + (name in self.deferred)
         self.require(number <= most, 9, "{} was retried too often", name)
 
     def end(self, attempt, how, lag):
@@ -128,13 +135,21 @@ class Witness:
         return f"result {len(world.notes)}"
 
     def answered(self, arguments, value, *, once):
+        self._answered.add(arguments)
         first = (self.once_results if once else self.results).setdefault(arguments, value)
         self.require(value == first, 7 if once else 6, "{} gave {}, and now {}", arguments, first, value)
 
+    def check_doubt(self, arguments):
+        """A person is not troubled without a cause."""
+        last = self.model.attempts[arguments[0]]
+        earlier = [other for attempt, other in self.reached if other[0] == arguments[0] and attempt is not last]
+        cause = not self.live or any(other not in last.answered for other in earlier)
+        self.require(cause, 7, "{} is in doubt, though nothing was left unmatched", arguments)
+
     def check_money(self):
         spent, most = self.model.summary.spent, self._paid * _PRICE
-        least = most if self.world.last_kill < 0 else 0
-        least = max(least, len(self.results) * _PRICE if self.model.row.parent is None else 0)
+        seen = len(self.results) * _PRICE if self.model.row.parent is None else 0
+        least = seen if self.world.counts["kills"] else most  # a kill can come between a spend and its commit
         self.require(least <= spent <= most, 2, "the run says that it spent {}, not {} to {}", spent, least, most)
 
     # Approvals
@@ -148,6 +163,7 @@ class Witness:
         self.require(self._decisions.setdefault((title, payload), seen) == seen, 11, "the decision {} changed", title)
         if decision.by is None:
             expired = not decision and self.world.deadlines.get(title, float("inf")) <= self.world.now()
+            self.world.counts["expiries"] += 1
             self.require(expired, 11, "{} was decided by nobody", title)
         else:
             given = self.world.decisions.get(decision.by)

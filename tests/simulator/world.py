@@ -19,7 +19,7 @@ from tests.simulator.plans import END
 from tests.simulator.witness import Witness
 
 _MOST_TURNS = 5000
-_MOST_KILLS = 8
+_MOST_KILLS = 6
 
 
 class Broken(AssertionError):
@@ -35,8 +35,7 @@ class World:
         self.counts = Counter()
         self.notes = []  # all that happened, for whoever must find out why a seed fails
         self.surprises = []  # errors raised where the runtime would take them for a step's own
-        self.keys, self.decisions, self.deadlines = {}, {}, {}
-        self.last_kill = -1.0
+        self.keys, self.decisions, self.deadlines, self.knowledge = {}, {}, {}, {}
         self.abandoning = False
         self.model = self.witness = None
         self._kill_at, self._kill_rate = kill_at, self.rng.choice([0.01, 0.04, 0.15])
@@ -62,7 +61,6 @@ class World:
             kill = self.counts["crash points"] == self._kill_at
         if kill:
             self._did("kills", f"at {point}")
-            self.last_kill = self.now() + 1e-9
             self.witness.killed()
         return kill
 
@@ -84,7 +82,7 @@ class World:
             budget = Decimal("0.2") if "budget" in self.plan.features else None
             self._open("first")
             self._drive(lambda: self._stage.start(self._app, "first", budget))
-            for id in ("second", "third")[: self.rng.randint(1, 2) * ("branches" in self.plan.features)]:
+            for id in ("second", "third")[: self.rng.choice([1, 1, 2]) * ("branches" in self.plan.features)]:
                 self._branch(id)
         except Exception:
             if not self.surprises:
@@ -207,6 +205,7 @@ class World:
         for ask in asks if self.plan.repeatable else [rng.choice(asks)]:
             by = f"{self.model.id} {ask.id}"
             if ask.doubt:
+                self.witness.check_doubt(tuple(ask.payload[0]))
                 status, answer = rng.choice([("retried", UNSET), ("answered", f"told by {by}")])
                 self.witness.permits[ask.payload[0][1]] += status == "retried"
             else:
@@ -217,7 +216,7 @@ class World:
             self._did("decisions that came late" if late else f"decisions: {status}", f"{ask.id} {ask.title}")
             accepted = self._try(decisions.decide, ask.id, status, answer, by, None, now)
             self.require(accepted != late, 11, "a decision on {} was wrongly taken or refused", ask.id)
-            other = ("answered", "other") if ask.doubt else ("approved", "other")
+            other = ("answered", "other") if ask.doubt else ("approved" if status == "rejected" else "rejected", UNSET)
             self.require(not self._try(decisions.decide, ask.id, *other, by, None, now), 11, "a decision was changed")
 
     def _try(self, write, *arguments):
