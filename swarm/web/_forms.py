@@ -3,7 +3,7 @@
 from typing import Annotated, Any, TypeVar
 
 import msgspec
-from msgspec import UNSET, Meta, Struct
+from msgspec import UNSET, Meta, Struct, UnsetType
 from starlette.datastructures import QueryParams
 from starlette.exceptions import HTTPException
 
@@ -26,19 +26,22 @@ Text = Annotated[str, Meta(max_length=10_000)]
 class Form(Struct, forbid_unknown_fields=True):
     def options(self) -> dict[str, Any]:
         """Its fields are named as the Runtime's keywords are."""
-        return msgspec.structs.asdict(self)
+        return {name: value for name, value in msgspec.structs.asdict(self).items() if value is not UNSET}
+
+
+# A query's optional fields are unset rather than None, or the text "null" would read as None.
 
 
 class RunsQuery(Form):
-    status: Status | None = None
+    status: Status | UnsetType = UNSET
     asking: Annotated[bool, Meta(description="Only runs with an open approval or doubt")] = False
-    before: Annotated[Id, Meta(description="The last id of the previous page")] | None = None
+    before: Annotated[Id, Meta(description="The last id of the previous page")] | UnsetType = UNSET
     limit: Annotated[int, Meta(ge=1, le=1_000)] = 100
 
 
 class InspectQuery(Form):
     full: Annotated[bool, Meta(description="Add the content of the last checkpoint")] = False
-    at: Annotated[Count, Meta(description="Add the content of this checkpoint")] | None = None
+    at: Annotated[Count, Meta(description="Add the content of this checkpoint")] | UnsetType = UNSET
 
 
 class HistoryQuery(Form):
@@ -112,8 +115,6 @@ def from_query(query: QueryParams, form: type[F]) -> F:
     for name in query:
         if len(query.getlist(name)) > 1:
             raise HTTPException(400, f"the query gives {name!r} twice; keep one")
-        if query[name].lower() == "null" and name in ("status", "at"):  # which msgspec would read as left out
-            raise HTTPException(400, f"{name} cannot be null; leave it out")
     return _fill(dict(query), form, "query")
 
 
@@ -134,9 +135,8 @@ def _fill(fields: dict[str, Any], form: type[F], where: str) -> F:
         known = ", ".join(form.__struct_fields__) or "none"
         raise HTTPException(400, f"the {where} has an unknown field, {name[:100]!r}; its fields are: {known}")
     try:
-        if where == "query":  # where "null" is a run's id like any other
-            ids = {name: fields.pop(name) for name in ("before",) if name in fields}
-            return msgspec.structs.replace(msgspec.convert(fields, form, strict=False), **ids)
+        if where == "query":
+            return msgspec.convert(fields, form, strict=False)
         whole = {name: int(value) for name, value in fields.items() if name == "at" and _is_whole(value)}
         return msgspec.convert(fields | whole, form)
     except (msgspec.ValidationError, UnicodeError, OverflowError) as error:

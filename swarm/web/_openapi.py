@@ -73,7 +73,7 @@ def _operation(operation: Operation, given: Json, error: Json, app: AppInfo | No
         described["requestBody"] = {"required": bool(body["required"] or "oneOf" in body), **_json(body)}
     else:
         parameters += [
-            {"name": field, "in": "query", "required": field in form["required"], "schema": _not_null(schema)}
+            {"name": field, "in": "query", "required": field in form["required"], "schema": schema}
             for field, schema in form["properties"].items()
         ]
     if operation.public:
@@ -130,11 +130,6 @@ def _takes_null(schema: Json) -> bool:
     return (
         not schema or schema.get("type") == "null" or None in schema.get("enum", ()) or any(map(_takes_null, choices))
     )
-
-
-def _not_null(schema: Json) -> Json:
-    """A query has no null: a field is left out."""
-    return next((one for one in schema.get("anyOf", ()) if one != {"type": "null"}), schema)
 
 
 def _json(schema: Json) -> Json:

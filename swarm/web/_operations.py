@@ -7,11 +7,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 
 from swarm._machine.status import ENDED
+from swarm._model.codecs import TYPE, VALUE, Codec
 from swarm._model.errors import NotFound
 from swarm._model.role import SUPERVISOR
 from swarm._model.schema import schema_of
@@ -68,10 +70,21 @@ def describe(runtime: Runtime) -> AppInfo | None:
     start = app._roles[SUPERVISOR].signature.start
     assert start is not None
     roles = {
-        name: RoleInfo(role.count, role.spawn, role.signature.mail and schema_of(role.signature.mail))
+        name: RoleInfo(role.count, role.spawn, _schema(mail) if (mail := role.signature.mail) else None)
         for name, role in app._roles.items()
     }
-    return AppInfo(app.name, app.version, schema_of(start), roles)
+    return AppInfo(app.name, app.version, _schema(start), roles)
+
+
+def _schema(codec: Codec) -> dict[str, Any]:
+    """Less the branch that lets any `$type` and `$value` through to the app, which would promise too much."""
+
+    def narrow(part: Any) -> Any:
+        if isinstance(part, list):
+            return [narrow(item) for item in part if item != {"type": "object", "required": [TYPE, VALUE]}]
+        return {name: narrow(item) for name, item in part.items()} if isinstance(part, dict) else part
+
+    return dict(narrow(schema_of(codec)))
 
 
 async def health(asked: Asked, form: forms.Form) -> Response:
@@ -87,7 +100,7 @@ async def app(asked: Asked, form: forms.Form) -> Response:
 
 async def runs(asked: Asked, form: forms.RunsQuery) -> Response:
     """Runs, newest first."""
-    found = await asked.runtime.list(**form.options() | {"limit": form.limit + 1})
+    found = await asked.runtime.list(**replace(form, limit=form.limit + 1).options())
     page, more = found[: form.limit], len(found) > form.limit
     return await answer(page, 200, next_page(asked.request, "/runs", before=page[-1].id) if more else None)
 

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 
+import msgspec
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
@@ -76,7 +77,12 @@ class EventStream(Response):
 
 def _frame(event: Event) -> str:
     """With no `event:` line, so that an EventSource's `onmessage` gets them all."""
-    return f"id: {event.id}\ndata: {encode(jsonable(event))}\n\n"
+    fields = msgspec.structs.asdict(event)
+    data = event.data
+    is_simple = data is None or type(data) is int or (type(data) is str and data.isascii())
+    if is_simple and (event.agent or "").isascii():  # nearly all are, and msgspec is several times quicker
+        return f"id: {event.id}\ndata: {msgspec.json.encode(fields).decode()}\n\n"
+    return f"id: {event.id}\ndata: {encode(jsonable(fields))}\n\n"
 
 
 async def _until_gone(receive: Receive) -> None:

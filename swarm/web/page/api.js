@@ -2,13 +2,6 @@
 
 const TOKEN = `swarm token ${location.pathname}`;
 
-export class Refusal extends Error {
-  constructor(status, cause) {
-    super(cause);
-    this.status = status;
-  }
-}
-
 /** What the server is, once it has said: `app` is null if it only watches. */
 export const server = { app: null };
 
@@ -39,16 +32,18 @@ function parse(text) {
   return JSON.parse(text, exact);
 }
 
+function unreachable(error) {
+  throw error.name === "AbortError" ? error : new Error("The server cannot be reached");
+}
+
 async function request(path, options) {
   const headers = { "Content-Type": "application/json" };
   if (hasToken()) headers.Authorization = `Bearer ${sessionStorage.getItem(TOKEN)}`;
-  const response = await fetch(path, { headers, ...options }).catch((error) => {
-    throw error.name === "AbortError" ? error : new Refusal(0, "The server cannot be reached");
-  });
+  const response = await fetch(path, { headers, ...options }).catch(unreachable);
   if (response.ok) return response;
   if (response.status === 401) dispatchEvent(new Event("locked"));
   const { error } = await response.json().catch(() => ({}));
-  throw new Refusal(response.status, error ?? `The server answered ${response.status}`);
+  throw new Error(error ?? `The server answered ${response.status}`);
 }
 
 export async function getPage(path, query, signal) {
@@ -72,12 +67,12 @@ export async function* events(id, after, follow, signal) {
   if (response.status === 204) return;
   const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
   let rest = "";
-  for (let chunk; !(chunk = await reader.read()).done; ) {
+  for (let chunk; !(chunk = await reader.read().catch(unreachable)).done; ) {
     const lines = (rest + chunk.value).split("\n");
     rest = lines.pop();
     const batch = lines.filter((line) => line.startsWith("data: ")).map((line) => JSON.parse(line.slice(6)));
     const broken = batch.at(-1)?.error && batch.pop();
-    if (batch.length) yield batch;
-    if (broken) throw new Refusal(503, broken.error);
+    yield batch;
+    if (broken) throw new Error(broken.error);
   }
 }

@@ -22,7 +22,7 @@ function frame(one, title, facts, body, controls) {
   const error = h("p.bad", { role: "alert" });
   const from = h("span.muted.push", one.agent, " in ", h("a", { href: runHref(one.run) }, one.run), facts);
   const inside = h("div.body.stack", h("div.row", h("h2", title), from), body, error, controls);
-  const card = h("article.card.ask", { "aria-label": title }, inside);
+  const card = h("article.card.ask", { "aria-label": visible(title) }, inside);
   const answer = async (path, fields, done) => {
     await post(`runs/${one.run}/${path}`, fields);
     card.inert = true;

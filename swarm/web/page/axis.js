@@ -15,10 +15,10 @@ export class Axis {
   folds = []; // [start, end] in time
   #knots = []; // [time, length so far]
 
-  /** `now` is given while the run has not ended. */
-  constructor(busy, now = null) {
+  /** `now` is given while the run has not ended, and `working` if steps are running. */
+  constructor(busy, now, working) {
     const stretches = busy.length ? [...busy] : [[0, 0]];
-    if (now > stretches.at(-1)[1] && busy.length) stretches.push([now, now]);
+    if (now > stretches.at(-1)[1] && busy.length) stretches.push([working ? stretches.at(-1)[1] : now, now]);
     const work = Math.max(stretches.reduce((sum, [start, end]) => sum + end - start, 0), 0.001);
     const folded = work * Math.min(0.14, 0.5 / stretches.length);
     let length = 0;

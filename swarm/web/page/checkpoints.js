@@ -58,6 +58,7 @@ export class Checkpoints {
     this.#range.oninput = this.#number.oninput = ({ target }) => target.value && this.pick(target.valueAsNumber);
     this.#range.onchange = this.#number.onchange = () => this.#remember();
     this.#filter.oninput = () => this.#list();
+    this.shown = this.#load();
     feed.listen(() => this.#update());
   }
 
@@ -115,7 +116,7 @@ export class Checkpoints {
     const sizes = Object.values(rows).map(({ length }) => length);
     const tab = (name, index) => {
       const onclick = () => ((this.#tab = name), this.#list());
-      return h("button.quiet", { "aria-pressed": name === this.#tab, onclick }, name, h("span.muted", count(sizes[index])));
+      return h("button.quiet", { "aria-pressed": name === this.#tab, onclick }, name, " ", h("span.muted", count(sizes[index])));
     };
     refill(this.#tabs, [sizes, this.#tab], () => Object.keys(TABS).map(tab));
     const wanted = this.#filter.value.toLowerCase();

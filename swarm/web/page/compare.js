@@ -28,8 +28,8 @@ export async function compareView(main, signal, query) {
     event.preventDefault();
     location.hash = compareHref(...boxes.map(({ value }) => value.trim()));
   };
-  const [summary, timelines, sections] = [h("div"), h("div.pair"), h("div.stack")];
-  fill(main, h("div.row", h("h1", "Compare"), form), summary, sections, timelines);
+  const [summary, timelines, sections] = [h("div"), h("div.stack.pair"), h("div.stack")];
+  fill(main, h("div.row", h("h1", "Compare"), form), summary, timelines, sections);
   fill(known, (await get("runs", { limit: 100 }, signal)).map((run) => h("option", { value: run.id })));
   if (!points.every(Boolean)) return fill(summary, h("p.card.empty", "Name two runs, or two checkpoints as ID@N."));
 
@@ -47,7 +47,8 @@ export async function compareView(main, signal, query) {
   }
   const feeds = [];
   for (const { run, checkpoint } of first.a.run === first.b.run ? [] : [first.a, first.b]) {
-    const feed = new Feed(await get(`runs/${run}`, {}, signal), signal, false);
+    const feed = new Feed(await get(`runs/${run}`, {}, signal));
+    feed.start(signal, false);
     const timeline = new Timeline(feed, signal, (at) => (location.hash = runHref(run, at)), { title: run, legend: false });
     timelines.append(timeline.element);
     timeline.showCheckpoint(checkpoint);

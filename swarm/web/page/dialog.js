@@ -57,7 +57,9 @@ export function ask({ title, about, fields = {}, verb, submit }) {
     }
     busy = false;
   };
-  form.onkeydown = (event) => event.key === "Enter" && (event.ctrlKey || event.metaKey) && form.requestSubmit();
+  form.onkeydown = (event) => {
+    if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) form.requestSubmit();
+  };
   document.body.append(dialog);
   dialog.showModal();
 }

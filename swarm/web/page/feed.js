@@ -11,12 +11,17 @@ export class Feed {
   #listeners = [];
   #drawing = false;
 
-  /** With `follow` false it holds no connection open: a browser allows a host only six. */
-  constructor(run, signal, follow = true) {
+  constructor(run) {
     this.run = run;
+  }
+
+  /** With `follow` false it holds no connection open: a browser allows a host only six. */
+  start(signal, follow) {
+    const { run } = this;
     const path = `runs/${run.id}`;
     const refresh = poll(signal, 2, async () => {
       this.run = await get(path, {}, signal);
+      this.lanes.see(this.run);
       this.#changed();
       for (let more = this.history.length <= this.run.checkpoint; more; ) {
         const page = await getPage(`${path}/history`, { first: this.history.length, limit: 2500 }, signal);
@@ -25,11 +30,13 @@ export class Feed {
         this.#changed();
       }
     });
-    poll(signal, 2, async () => {
+    poll(signal, 2, async (connected) => {
       const hidden = new AbortController();
       document.addEventListener("visibilitychange", () => hidden.abort(), { signal: hidden.signal });
+      const ended = AbortSignal.any([signal, hidden.signal]);
       try {
-        for await (const batch of events(run.id, this.lanes.last, follow, AbortSignal.any([signal, hidden.signal]))) {
+        for await (const batch of events(run.id, this.lanes.last, follow && !document.hidden, ended)) {
+          connected();
           for (const event of batch) this.lanes.add(event);
           if (!hasEnded(this.run) && batch.some((event) => event.type !== "live")) refresh();
           this.#changed();
@@ -40,6 +47,13 @@ export class Feed {
         hidden.abort();
       }
     });
+  }
+
+  /** Whether the history or the events are still short of the run's last checkpoint. */
+  get behind() {
+    const { checkpoint, kind, parent } = this.run;
+    const drawn = this.lanes.barriers.at(-1)?.number ?? (kind === "fork" ? parent.checkpoint : -1);
+    return this.history.length <= checkpoint || drawn < checkpoint;
   }
 
   /** Listeners are called at most once a frame. */

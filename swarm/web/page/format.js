@@ -3,10 +3,12 @@
 import { h } from "./dom.js";
 
 const whole = new Intl.NumberFormat("en");
+const dollars = new Intl.NumberFormat("en", { style: "currency", currency: "USD" });
+const cents = new Intl.NumberFormat("en", { style: "currency", currency: "USD", maximumFractionDigits: 5 });
 
 export const count = (number) => whole.format(number);
 export const plural = (number, thing) => `${count(number)} ${thing}${number === 1 ? "" : "s"}`;
-export const usd = (amount) => `$${amount.toFixed(amount > 0 && amount < 0.1 ? 4 : 2)}`;
+export const usd = (amount) => (amount < 0.1 ? cents : dollars).format(amount);
 export const epoch = (moment) => Date.parse(moment) / 1000;
 export const hasEnded = (run) => ["completed", "failed", "cancelled"].includes(run.status);
 

@@ -1,6 +1,6 @@
 // A run's events, sorted into a lane for each agent.
 
-import { duration } from "./format.js";
+import { duration, epoch } from "./format.js";
 
 const LIVE_TEXT = 2000;
 
@@ -26,6 +26,8 @@ export class Lanes {
   restarts = []; // {at, snapshot}
   busy = []; // [start, end] of each stretch in which something ran, in order
   live = new Map(); // what running steps have emitted, by agent
+  running = new Map(); // since when each agent has been seen running; a step has no event until it ends
+  lastCall = 0; // nothing has been spent since
   last = 0;
   #waits = new Map();
   #rested = false;
@@ -40,6 +42,8 @@ export class Lanes {
       this.#mark(agent, { kind, start, end: at, say, data });
       if (data?.retry_in) this.#mark(agent, { kind: "backoff", start: at, end: at + data.retry_in, say: () => "backoff" });
     }
+    if (type.startsWith("call")) this.lastCall = at;
+    if (type.startsWith("step") && this.running.get(agent) <= at) this.running.delete(agent);
     if (type === "step" || type === "void") this.live.delete(agent);
     if (type === "step") this.#endWaits(at, agent);
     else if (type === "live") this.#emit(agent, data);
@@ -49,9 +53,18 @@ export class Lanes {
     else if (type.startsWith("run.")) this.#turn(event);
   }
 
-  #mark(agent, mark) {
+  see({ activity, updated_at }) {
+    const agents = activity.filter(({ state }) => state === "running").map(({ agent }) => this.#lane(agent).agent);
+    this.running = new Map(agents.map((agent) => [agent, this.running.get(agent) ?? epoch(updated_at)]));
+  }
+
+  #lane(agent) {
     if (!this.byAgent.has(agent)) this.byAgent.set(agent, { agent, marks: [] });
-    this.byAgent.get(agent).marks.push(mark);
+    return this.byAgent.get(agent);
+  }
+
+  #mark(agent, mark) {
+    this.#lane(agent).marks.push(mark);
     return mark;
   }
 

@@ -80,12 +80,13 @@ export function paintHead(canvas, scene) {
     box(pen, tones.edge, Math.round(left), 7, 1, 12);
   }
   const y = (spent) => floor - 1 - (total ? (spent / total) * (floor - top - 2) : 0);
-  let spent = 0;
+  const { lastCall } = feed.lanes;
   pen.beginPath();
   for (let left = LEFT; left <= width - RIGHT; left++) {
     const time = timeAt(left + 1);
-    spent = feed.history[lastWhere(feed.history, (line) => line.time <= time + 0.001)]?.spent_usd ?? 0;
-    pen.lineTo(left, y(time >= axis.end ? total : spent));
+    const line = feed.history[lastWhere(feed.history, (one) => one.time <= time + 0.001)];
+    const spent = line?.time >= axis.start ? line.spent_usd : 0; // what a fork inherits, its parent paid for
+    pen.lineTo(left, y(lastCall && time >= lastCall ? total : spent));
   }
   Object.assign(pen, { strokeStyle: tones.spend, fillStyle: tones.spend, lineWidth: 1.5 }).stroke();
   pen.lineTo(width - RIGHT, floor);
@@ -155,8 +156,11 @@ function paintMarks(pen, { x, tones, width, chosen, feed }, lane, y) {
     pen.fillStyle = tones[BAR[kind]?.[0] ?? "amber"];
     pen.fill(paths[kind]);
   }
-  if (feed.run.activity.some(({ agent, state }) => agent === lane.agent && state === "running")) {
-    write(pen, tones.blue, "▶", x(Infinity) + 3, y, "right");
+  if (feed.lanes.running.has(lane.agent)) {
+    const left = Math.min(Math.max(x(feed.lanes.running.get(lane.agent)), 0), x(Infinity) - 4);
+    pen.setLineDash([3, 2]);
+    Object.assign(pen, { strokeStyle: tones.call, lineWidth: 1 }).strokeRect(left, y - 6.5, Math.min(x(Infinity), width) - left, 13);
+    pen.setLineDash([]);
   }
   if (lane !== chosen?.lane || !chosen.mark) return;
   const [left, right] = [Math.max(x(chosen.mark.start), 0), Math.min(x(chosen.mark.end), width)];

@@ -14,7 +14,8 @@ function report(source, error) {
 
 /**
  * Call `refresh` now and then until `signal` aborts, but not while the tab is hidden. Returns a function that asks
- * for the next call sooner. A slow refresh earns a longer rest, so a page never keeps its server busy.
+ * for the next call sooner. A slow refresh earns a longer rest, so a page never keeps its server busy. One that stays
+ * open is given a function with which to say that all is well.
  */
 export function poll(signal, seconds, refresh) {
   let wake = () => {};
@@ -36,7 +37,7 @@ export function poll(signal, seconds, refresh) {
       const began = performance.now();
       wanted = false;
       try {
-        if (first || !document.hidden) await refresh();
+        if (first || !document.hidden) await refresh(() => report(refresh, null));
         report(refresh, null);
       } catch (error) {
         if (!signal.aborted) report(refresh, error);

@@ -14,7 +14,7 @@ const ASKS = 5;
 const LINES = 12;
 
 export async function runView(main, signal, query, id) {
-  const feed = new Feed(await get(`runs/${encodeURIComponent(id)}`, {}, signal), signal);
+  const feed = new Feed(await get(`runs/${encodeURIComponent(id)}`, {}, signal));
   const at = /^\d+$/.test(query.get("at") ?? "") ? Number(query.get("at")) : null;
   const timeline = new Timeline(feed, signal, (number) => checkpoints.pick(number));
   const checkpoints = new Checkpoints(feed, signal, at, (number) => timeline.showCheckpoint(number));
@@ -43,6 +43,7 @@ export async function runView(main, signal, query, id) {
     const past = run.approvals.filter((one) => one.status !== "pending").slice(-LINES);
     refill(decided, past, () => past.length > 0 && decisionsCard(past));
   });
+  checkpoints.shown.then(() => feed.start(signal, true)); // a long history would slow the first thing that one reads
 }
 
 function factsOf(run) {

@@ -23,7 +23,9 @@ export function runsView(main, signal, query) {
     return h("button.quiet", { "aria-pressed": name === wanted, onclick }, name ?? "all");
   };
   const id = h("input", { type: "search", placeholder: "Go to run id", "aria-label": "Go to run id" });
-  id.onkeydown = ({ key }) => key === "Enter" && id.value && (location.hash = runHref(encodeURIComponent(id.value.trim())));
+  id.onkeydown = ({ key }) => {
+    if (key === "Enter" && id.value) location.hash = runHref(encodeURIComponent(id.value.trim()));
+  };
   const head = h(
     "tr",
     h("td"),

@@ -52,6 +52,8 @@ export class Timeline {
     resized.observe(this.element);
     signal.addEventListener("abort", () => resized.disconnect());
     addEventListener("themed", () => ((this.#tones = palette()), this.#draw()), { signal });
+    const growing = setInterval(() => feed.run.busy > 0 && !document.hidden && this.#draw(), 250);
+    signal.addEventListener("abort", () => clearInterval(growing));
     feed.listen(() => this.#draw());
   }
 
@@ -63,11 +65,12 @@ export class Timeline {
   #draw() {
     if (!this.element.isConnected) return;
     const { feed } = this;
+    this.element.ariaBusy = feed.behind;
     this.#sort();
     const height = Math.max(this.#lanes.length, 1) * LANE;
     this.#spacer.style.height = `${height}px`;
     const width = this.#scroller.clientWidth;
-    const axis = new Axis(feed.lanes.busy, hasEnded(feed.run) ? null : Date.now() / 1000);
+    const axis = new Axis(feed.lanes.busy, hasEnded(feed.run) ? null : Date.now() / 1000, feed.run.busy > 0);
     const [from, span, room] = [this.#from, this.#span, Math.max(width - LEFT - RIGHT, 1)];
     const x = (time) => LEFT + ((axis.place(time) - from) / span) * room;
     const timeAt = (left) => axis.time(from + ((left - LEFT) / room) * span);
@@ -79,7 +82,9 @@ export class Timeline {
 
   #sort() {
     const [all, wanted] = [this.feed.lanes.byAgent, this.#filter.value.toLowerCase()];
-    if (this.#sorted === (this.#sorted = `${all.size} ${wanted}`)) return;
+    const key = `${all.size} ${wanted}`;
+    if (this.#sorted === key) return;
+    this.#sorted = key;
     this.#lanes = [...all.values()].filter(({ agent }) => agent.toLowerCase().includes(wanted)).sort(inOrder);
     fill(this.#size, wanted && `${this.#lanes.length} of `, plural(all.size, "agent"));
   }
@@ -119,7 +124,7 @@ export class Timeline {
     const restart = feed.lanes.restarts.find(({ at }) => Math.abs(x(at) - left) < 4);
     if (restart) return `Restarted from ${restart.snapshot}`;
     const line = feed.history[this.#before(timeAt(left + 3))];
-    return line && `After checkpoint ${line.checkpoint}: ${plural(line.steps, "step")}, ${usd(line.spent_usd)} spent`;
+    return line?.time >= this.#scene.axis.start - 0.001 ? `After checkpoint ${line.checkpoint}: ${plural(line.steps, "step")}, ${usd(line.spent_usd)} spent` : null;
   }
 
   #before(time) {
@@ -176,7 +181,7 @@ export class Timeline {
   }
 
   #walk(byLanes, byMarks) {
-    const was = this.#chosen?.mark ? this.#lanes.indexOf(this.#chosen.lane) : -1;
+    const was = this.#lanes.indexOf(this.#chosen?.lane);
     const row = was < 0 ? 0 : clamp(was + byLanes, 0, this.#lanes.length - 1);
     const lane = this.#lanes[row];
     const marks = lane.marks.toSorted((one, other) => one.start - other.start);
@@ -185,7 +190,7 @@ export class Timeline {
     this.#chosen = { lane, mark: marks[clamp(index, 0, marks.length - 1)] };
     const scroller = this.#scroller;
     scroller.scrollTop = clamp(scroller.scrollTop, (row + 1) * LANE - scroller.clientHeight, row * LANE);
-    const place = this.#scene.axis.place(this.#chosen.mark.start);
+    const place = this.#scene.axis.place(this.#chosen.mark?.start ?? Infinity);
     const inView = place >= this.#from && place <= this.#from + this.#span;
     this.#view(inView ? this.#from : place - this.#span / 2, this.#span);
     this.#tell(this.#words(this.#chosen));
