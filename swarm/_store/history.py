@@ -79,6 +79,7 @@ def snapshot(tx: Transaction, row: RunRow, number: int) -> tuple[Snapshot, bytes
 def load(tx: Transaction, row: RunRow) -> Loaded:
     """All that an owner needs: the last checkpoint, the journal since, and the records of the open steps."""
     summary = row.summary()
+    summary.failed = row.stored_status == "failed"  # a stop that a control overtook did not hold
     state, _ = snapshot(tx, row, summary.checkpoint)
     loaded = Loaded(summary, state, controls=control.after(tx, row.pk, summary.admitted), cancel=row.cancel())
     outcomes: dict[int, Outcome] = {}
