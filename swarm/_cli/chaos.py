@@ -4,12 +4,13 @@ import asyncio
 import shlex
 import signal
 import sys
+from decimal import Decimal
 from typing import TYPE_CHECKING, Literal
 
 import click
 
 from swarm._cli import output
-from swarm._cli.driving import _read_input
+from swarm._cli.driving import _budget, _read_input
 from swarm._cli.frame import Invocation, command
 from swarm._cli.loading import load_app
 from swarm._model.errors import Refused
@@ -37,6 +38,7 @@ _REDRAW, _NEXT_LINE = 0.1, 2.0  # seconds
     help="How every approval is decided, in the real run too.",
 )
 @click.option("--send", type=(str, str), multiple=True, metavar="TO JSON", help="Outside mail, for when the run waits.")
+@_budget
 async def chaos(
     cli: Invocation,
     app: str,
@@ -48,12 +50,13 @@ async def chaos(
     allow: tuple[str, ...],
     approvals: Literal["approve", "reject"],
     send: tuple[tuple[str, str], ...],
+    budget: Decimal | None,
 ) -> int:
     """Prove that APP survives being killed.
 
     It runs APP once, for real. Then it runs it again with that run's results in place of its calls, in processes that
-    it kills with SIGKILL and resumes. All this happens in a scratch home, with a copy of your topics. Exits 1 if it
-    finds a fault.
+    it kills with SIGKILL and resumes. All this happens in a scratch home (with --store, in scratch schemas), on a
+    copy of your topics. Exits 1 if it finds a fault.
     """
     from swarm.testing._chaos import KILLS, Chaos, planned
     from swarm.testing._recipe import Recipe
@@ -66,18 +69,19 @@ async def chaos(
     mail = [(to, parse_json(message, f"the message for {to}")) for to, message in send]
     recipe = Recipe(load_app.__module__, None, load_app.__name__, [loaded._reference])
     try:
-        plan = planned(recipe, loaded, input, mail, approvals, allow)
+        plan = planned(recipe, loaded, input, mail, approvals, allow, cli.store, budget)
     except Refused as refusal:
         if text is None and file is None and str(refusal).startswith("the input"):
             raise Refused(f"{refusal}. Give the input with --input JSON or --input-file FILE") from None
         raise
-    test = Chaos(plan, kills, seed, exhaustive, cli.home / "topics")
+    test = Chaos(plan, kills, seed, exhaustive, cli.home)
 
     words = [app, *(["--input", text] if text else ["--input-file", file] if file else [])]
     words += [*(["--exhaustive"] if exhaustive else ["--kills", str(kills or KILLS)]), "--seed", str(seed)]
     words += [word for pattern in allow for word in ("--allow", pattern)]
     words += [word for letter in send for word in ("--send", *letter)]
     words += ["--approvals", approvals] if approvals != "approve" else []
+    words += [] if budget is None else ["--budget", str(budget)]
 
     testing = asyncio.create_task(test.run(cli.hint(f"chaos {shlex.join(words)}")))
     asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, testing.cancel)  # so that it tidies up

@@ -6,12 +6,12 @@ import itertools
 import math
 import os
 import random
-import shutil
 import signal
 import tempfile
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Sequence
+from decimal import Decimal
 from pathlib import Path
 from typing import Any, Literal
 
@@ -22,13 +22,15 @@ from swarm._model.app import Swarm
 from swarm._model.codecs import Misfit
 from swarm._model.errors import Refused, is_count
 from swarm._model.role import SUPERVISOR
+from swarm._runtime import checks
 from swarm.testing import _log
 from swarm.testing._causes import explained, role_of
 from swarm.testing._judge import Judge, Trial, Verdict, effects
-from swarm.testing._log import Broke, Clue, Imported, Job, Kill, Killed, Making, Plan, Rested, only
+from swarm.testing._log import Broke, Clue, Imported, Job, Kill, Killed, Making, Mode, Plan, Rested, only
 from swarm.testing._nursery import INSIDE, Nursery, tail
 from swarm.testing._recipe import Recipe, recipe_for
 from swarm.testing._report import Fault, FaultsFound, KillReport, counted
+from swarm.testing._scratch import Scratch
 
 KILLS = 20
 
@@ -36,6 +38,7 @@ _IN_A_RUN = 5  # kills, at most
 _IN_RESUME: list[Kill] = [("resume.loaded", 1), *((f"commit.journal.{when}", 1) for when in ("inside", "after"))]
 _FRUITLESS = 5  # waves of runs in which no kill struck, before giving up on the number asked for
 _SHOWN = 10  # faults
+_TWICE = "In that run each step was made to run twice, as a conflict or an approval can make it."
 _DIFFERENCES = ("difference", "unmatched_call")
 
 
@@ -49,6 +52,8 @@ async def kill_test(
     allow: Sequence[str] = (),
     approvals: Literal["approve", "reject"] = "approve",
     mail: Sequence[tuple[str, Any]] = (),
+    store: str | None = None,
+    budget: float | Decimal | None = None,
 ) -> KillReport:
     """Run the app once for real, then kill and resume it `kills` times (20 by default). Raises `FaultsFound`.
 
@@ -65,7 +70,7 @@ async def kill_test(
     built = app if isinstance(app, Swarm) else app()
     if not isinstance(built, Swarm):
         raise Refused(f"{recipe.name} must return a Swarm; got {type(built).__name__}")
-    plan = planned(recipe, built, input, mail, approvals, allow)
+    plan = planned(recipe, built, input, mail, approvals, allow, store, budget)
     how_many = "exhaustive=True" if exhaustive else f"kills={kills or KILLS}"
     report = await Chaos(plan, kills, seed, exhaustive).run(f"await kill_test(..., {how_many}, seed={seed})")
     if report.faults:
@@ -80,6 +85,8 @@ def planned(
     mail: Sequence[tuple[str, Any]],
     approvals: Literal["approve", "reject"],
     allow: Sequence[str],
+    store: str | None,
+    budget: float | Decimal | None,
 ) -> Plan:
     """Whatever can be refused is refused here, before the first run has cost anything."""
     app._check()
@@ -91,12 +98,12 @@ def planned(
         letters = [(to, app._letter(to, message)) for to, message in mail]
     except Misfit as misfit:
         raise Refused(f"the {part} does not fit {app.name}: {misfit.describe(part)}") from None
-    return Plan(recipe, plain, letters, approvals, list(allow), time.time())
+    return Plan(recipe, plain, letters, approvals, list(allow), store, checks.budget(budget), time.time())
 
 
 class Chaos:
-    def __init__(self, plan: Plan, kills: int | None, seed: int, exhaustive: bool, topics: Path | None = None) -> None:
-        """Every run starts with a copy of `topics`."""
+    def __init__(self, plan: Plan, kills: int | None, seed: int, exhaustive: bool, home: Path | None = None) -> None:
+        """The first run starts with a copy of the topics of `home`."""
         if not (kills is None or is_count(kills, 1)) or not is_count(seed, 0):
             raise Refused(f"kills is a whole number from 1, and seed one from 0; got {kills!r} and {seed!r}")
         if exhaustive and kills is not None:
@@ -107,7 +114,7 @@ class Chaos:
         self._plan = plan
         self._seed = seed
         self._exhaustive = exhaustive
-        self._topics = topics
+        self._home = home
         self._random = random.Random(seed)
         self._numbers = itertools.count()
         self._verdicts: list[Verdict] = []
@@ -116,15 +123,15 @@ class Chaos:
     async def run(self, repeat: str) -> KillReport:
         began = time.monotonic()
         async with contextlib.AsyncExitStack() as stack:
-            self._scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="swarm-chaos-")))
+            self._root = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="swarm-chaos-")))
             for number in range(min(3 + (self.wanted or 30) // 15, 8)):
-                self._nurseries.append(Nursery(self._random.randrange(1, 2**32), self._scratch / f"nursery-{number}"))
+                self._nurseries.append(Nursery(self._random.randrange(1, 2**32), self._root / f"nursery-{number}"))
                 stack.push_async_callback(self._nurseries[-1].close)
             for nursery in self._nurseries[:2]:
                 await nursery.open()
-            first, imported = await self._first_run()
+            first, imported = await self._first_run(await stack.enter_async_context(self._scratch("first")))
             for nursery in self._nurseries:
-                nursery.libraries, nursery.own = imported.libraries, imported.own
+                nursery.preload(imported.libraries, imported.own)
                 await nursery.open()
             self._patience = 60 + 3 * (time.monotonic() - began)
             self._judge = Judge(first, flows=imported.flows)
@@ -133,10 +140,17 @@ class Chaos:
             self.phase = "Killing"
             rehearsal, verdict = await self._trial([], 1)
             # Stand-ins are quicker than functions, so their calls share fewer or more commits.
-            visits = only(Rested, rehearsal.entries + first.entries)[0].visits
+            rested = only(Rested, rehearsal.entries + first.entries)[0]
+            visits = rested.visits
+            for nursery in self._nurseries:
+                nursery.preload(rested.libraries, imported.own)
             await (self._everywhere(visits) if self._exhaustive else self._at_random(visits))
-            faults = _distinct([*effects(first), *verdict.faults, *(f for one in self._verdicts for f in one.faults)])
-            faults = await self._explain(faults)
+            found = [*effects(first), *verdict.faults, *(fault for one in self._verdicts for fault in one.faults)]
+            found.sort(key=lambda fault: (fault.checkpoint or 0, len(fault.after)))
+            # A kill can miss the instant at which a global matters, and a step that runs twice cannot.
+            twice = (await self._trial([], 2, "twice"))[1].faults
+            found += [replace(fault, message=f"{fault.message} {_TWICE}") for fault in twice]
+            faults = await self._explain(_distinct(found))
         assert first.state is not None
         return KillReport(
             app=imported.app,
@@ -157,20 +171,24 @@ class Chaos:
             repeat=repeat,
         )
 
-    def _folder(self, name: str) -> Path:
-        folder = self._scratch / name
-        folder.mkdir()
-        if self._topics is not None and self._topics.is_dir():
-            try:
-                shutil.copytree(self._topics, folder / "home" / "topics", ignore_dangling_symlinks=True)
-            except OSError as error:
-                raise Refused(f"cannot copy {self._topics}: {error}; choose another --home") from None
-        return folder
+    @contextlib.asynccontextmanager
+    async def _scratch(self, name: str) -> AsyncIterator[Scratch]:
+        scratch = Scratch(self._root / name, self._plan.store)
+        scratch.folder.mkdir()
+        try:
+            yield scratch
+        except BaseException:  # its process may still be running, and nothing goes on after this
+            for nursery in self._nurseries:
+                await nursery.close()
+            raise
+        finally:
+            await scratch.remove()
 
-    async def _first_run(self) -> tuple[Trial, Imported]:
-        folder = self._folder("first")
+    async def _first_run(self, scratch: Scratch) -> tuple[Trial, Imported]:
+        folder = scratch.folder
+        await scratch.copy_topics(self._home)
         code = await self._nurseries[0].live(Job(self._plan, str(folder), 0, None), None)
-        first = await Trial.read(folder)
+        first = await Trial.read(scratch)
         for broke in only(Broke, first.entries):
             raise Refused(broke.error if broke.refused else f"the first run broke off:\n{broke.error}")
         if first.state is None or not first.rested:
@@ -180,15 +198,17 @@ class Chaos:
                 f"the first run failed before any kill; mend the app or its input: {first.state.error}\n"
                 f"{first.state.traceback or ''}".rstrip()
             )
+        if first.state.reason == "budget":
+            raise Refused(f"the first run stopped at its budget, having spent ${first.state.spent_usd:g}; raise it")
         return first, only(Imported, first.entries)[0]
 
-    async def _trial(self, kills: list[Kill], nursery: int, *, diagnose: bool = False) -> tuple[Trial, Verdict]:
+    async def _trial(self, kills: list[Kill], nursery: int, mode: Mode = "plain") -> tuple[Trial, Verdict]:
         """One run, killed at each of these in turn. Each life is born in the next nursery."""
-        name, first, faults = str(next(self._numbers)), str(self._scratch / "first"), []
-        async with self._room:
-            folder = self._folder(name)
+        name, first, faults = str(next(self._numbers)), str(self._root / "first"), []
+        async with self._room, self._scratch(name) as scratch:
+            folder = scratch.folder
             for life, kill in enumerate([*kills, None]):
-                job = Job(self._plan, str(folder), life, first, kill, diagnose)
+                job = Job(self._plan, str(folder), life, first, kill, mode)
                 code = await self._nurseries[(nursery + life) % len(self._nurseries)].live(job, self._patience)
                 entries = _log.read(folder, life)
                 if code != -signal.SIGKILL or not (killed := only(Killed, entries)):
@@ -199,11 +219,10 @@ class Chaos:
             elif code or only(Broke, entries):
                 why = [*(broke.error for broke in only(Broke, entries)), f"exit code {code}. {tail(folder / 'output')}"]
                 faults.append(Fault(kind="broken", message=f"the run could not be carried on: {why[0]}"))
-            trial = await Trial.read(folder)
+            trial = await Trial.read(scratch)
             verdict = await self._judge.verdict(trial)
             after = [killed.point for killed in only(Killed, trial.entries)]
             verdict.faults[:0] = [replace(fault, after=after) for fault in faults]
-            shutil.rmtree(folder)
         return trial, verdict
 
     async def _wave(self, plans: list[list[Kill]]) -> list[bool]:
@@ -276,7 +295,7 @@ class Chaos:
         if not any(fault.kind in _DIFFERENCES for fault in faults):
             return faults
         self.phase = "Looking for the cause"
-        clues = only(Clue, (await self._trial([], 0, diagnose=True))[0].entries)
+        clues = only(Clue, (await self._trial([], 0, "diagnose"))[0].entries)
         by_itself, by_hash = await differing([0, 0, 0]), await differing(range(1, len(self._nurseries)))
         return [
             explained(fault, clues, by_itself=role_of(fault) in by_itself, by_hash=role_of(fault) in by_hash)
@@ -312,9 +331,9 @@ class Chaos:
 
 
 def _distinct(faults: list[Fault]) -> list[Fault]:
-    """One mistake shows in many runs and at many checkpoints. Keep the earliest for each role, or each line."""
+    """One mistake shows in many runs and at many checkpoints. Keep the first for each role, or each line."""
     kept: dict[Any, Fault] = {}
-    for fault in sorted(faults, key=lambda fault: (fault.checkpoint or 0, len(fault.after))):
+    for fault in faults:
         same = (fault.file, fault.line) if fault.kind == "effect" else role_of(fault)
         kept.setdefault((fault.kind in _DIFFERENCES or fault.kind, same), fault)
     return list(kept.values())[:_SHOWN]

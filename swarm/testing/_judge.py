@@ -5,21 +5,19 @@ what it got before does what it did before. The fourth, that every checkpoint is
 lockstep, and only while timers, timeouts and decisions come when they came in the first run.
 """
 
-from collections import Counter
+import itertools
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 from msgspec.structs import replace
 
-from swarm._knowledge import open_knowledge
 from swarm._machine.snapshot import Delayed, Fired
 from swarm._model.errors import SwarmError
 from swarm._model.plain import fingerprint, pack
 from swarm._model.views import RunState
 from swarm._runtime import states
-from swarm._runtime.runtime import Runtime
 from swarm._store import history
 from swarm._store.database import Transaction
 from swarm._store.runs import RunRow
@@ -28,7 +26,10 @@ from swarm.testing._difference import Difference, between
 from swarm.testing._effects import shown
 from swarm.testing._log import RUN, Attempt, Began, Doubted, Effect, Entry, Killed, Made, Making, Rested, Stored, only
 from swarm.testing._report import Fault, Kind
+from swarm.testing._scratch import Scratch
 
+_FIRST = "in the first run"
+_TWINS = 20  # earlier attempts kept for comparing, so that a message that comes thousands of times stays cheap
 _OURS = "This breaks a guarantee of swarm itself, unless the app writes to the home. Please report it, with the app."
 
 
@@ -36,7 +37,7 @@ _OURS = "This breaks a guarantee of swarm itself, unless the app writes to the h
 class Trial:
     """What one run left behind: its logs, and what its store holds."""
 
-    folder: Path
+    scratch: Scratch
     entries: list[Entry]
     state: RunState | None = None
     digests: list[bytes] = field(default_factory=list)
@@ -46,11 +47,13 @@ class Trial:
     damage: str | None = None
 
     @classmethod
-    async def read(cls, folder: Path) -> "Trial":
-        trial = cls(folder, _log.read(folder))
+    async def read(cls, scratch: Scratch) -> "Trial":
+        trial = cls(scratch, _log.read(scratch.folder))
         try:
-            async with Runtime(home=folder / "home") as runtime:
+            async with scratch.runtime() as runtime:
                 await runtime._on(RUN, trial._load)
+                known = await runtime._threads.run((await runtime._knowledge()).entries)
+                trial.knowledge = [(one.topic, one.text, one.id) for one in known if one.run == RUN]
         except SwarmError as error:
             trial.damage = str(error)
         return trial
@@ -63,9 +66,6 @@ class Trial:
             self.changes.append(fingerprint(pack(timeless)))
             self.fired.append([one.timer for one in changes if isinstance(one, Fired)])
         self.state = states.state_of(tx, row, 0.0)
-        if (self.folder / "home" / "topics").exists():
-            entries = open_knowledge(self.folder / "home").entries()
-            self.knowledge = [(one.topic, one.text, one.id) for one in entries if one.run == RUN]
 
     @property
     def rested(self) -> bool:
@@ -77,7 +77,7 @@ class Trial:
         return {"error": self.state.error, "status": self.state.status, "result": self.state.result}
 
     async def content(self, checkpoint: int) -> dict[str, Any]:
-        async with Runtime(home=self.folder / "home") as runtime:
+        async with self.scratch.runtime() as runtime:
             state = await runtime.inspect(RUN, at=checkpoint)
         boxes = {to: [{**mail, "due": 0} for mail in box] for to, box in (state.mailboxes or {}).items()}
         return {
@@ -145,28 +145,33 @@ class Judge:
         # An error that a retry makes good changes nothing, so errors count only if the run ends otherwise.
         fails = trial.rested and between(self._first.ending, trial.ending) is not None
         ends = ("done", "raised") if fails else ("done",)
-        earlier: dict[tuple[str, bytes, int], list[tuple[Attempt, str]]] = {}
+        earlier: dict[Any, deque[tuple[Attempt, str]]] = defaultdict(lambda: deque(maxlen=_TWINS))
+
+        def shelves(one: Attempt) -> list[deque[tuple[Attempt, str]]]:
+            """Attempts with its message: of this very step, with this very state, and any."""
+            key = (one.address, one.message, one.epoch[0])
+            return [earlier[key, one.step], earlier[key, one.seen.get("state")], earlier[key]]
+
         for one in self._attempts:
-            if one.end in ends:
-                earlier.setdefault((one.address, one.message, one.epoch[0]), []).append((one, "in the first run"))
+            for shelf in shelves(one) if one.end in ends else ():
+                shelf.append((one, _FIRST))
         accused = set()
         for one in only(Attempt, trial.entries):
             if one.end not in (*ends, "stray") or (role := one.address.partition("/")[0]) in accused:
                 continue
-            twins = earlier.setdefault((one.address, one.message, one.epoch[0]), [])
-            same_id_first = sorted(twins, key=lambda twin: twin[0].step != one.step) if len(twins) > 1 else twins
-            for twin, when in same_id_first:
+            for twin, when in itertools.chain(*shelves(one)):
                 if any(twin.seen.get(name, got) != got for name, got in one.seen.items()):
                     continue
                 if one.end == "stray" and twin.end == "done" and one.stray not in twin.seen:
                     accused.add(role)
-                    yield self._unmatched(one, twin if when == "in the first run" else None)
+                    yield self._unmatched(one, twin if when == _FIRST else None)
                 elif one.end != "stray" and "done" in (one.end, twin.end) and (found := _deeds_differ(twin, one)):
                     accused.add(role)
                     yield _difference(one.checkpoint, one.address, found, when)
                 break
             else:
-                twins.append((one, "earlier in that run"))
+                for shelf in shelves(one):
+                    shelf.append((one, "earlier in that run"))
 
     def _unmatched(self, stray: Attempt, twin: Attempt | None) -> Fault:
         name, step = stray.did["call"], stray.step if twin is None else twin.step
@@ -188,7 +193,7 @@ class Judge:
             found := between(await first.content(at), await trial.content(at))
         ):
             agent, _, name = found[0].rpartition("\0")
-            return [_difference(at, agent or None, (name, *found[1:]), "in the first run")]
+            return [_difference(at, agent or None, (name, *found[1:]), _FIRST)]
         if not trial.rested:
             return []
         before, now = (
@@ -196,9 +201,9 @@ class Judge:
             for one in (first, trial)
         )
         if found := between(before, now):
-            return [_difference(len(trial.changes) - 1, None, found, "in the first run")]
+            return [_difference(len(trial.changes) - 1, None, found, _FIRST)]
         if at is not None:
-            return [_difference(at, None, ("list of changes", "one", "another"), "in the first run")]
+            return [_difference(at, None, ("list of changes", "one", "another"), _FIRST)]
         return []
 
 

@@ -4,7 +4,6 @@ import asyncio
 import bisect
 import os
 import time
-from pathlib import Path
 from typing import Any, NoReturn
 
 from msgspec import UNSET
@@ -17,7 +16,6 @@ from swarm._model.errors import Refused, SwarmError
 from swarm._model.probe import Clock
 from swarm._model.tracebacks import user_traceback
 from swarm._runtime import decisions
-from swarm._runtime.runtime import Runtime
 from swarm._runtime.states import is_overdue
 from swarm._store import control, runs
 from swarm._store.database import Transaction
@@ -25,6 +23,7 @@ from swarm.testing import _log
 from swarm.testing._effects import ContextExecutor, Effects
 from swarm.testing._log import RUN, Broke, Doubted, Entry, Imported, Job, Log, Rested, Time, only
 from swarm.testing._observer import Observer
+from swarm.testing._scratch import Scratch
 from swarm.testing._sources import Sources
 from swarm.testing._standins import StandIns
 
@@ -97,12 +96,14 @@ class _Life:
     def __init__(self, job: Job, log: Log, app: Swarm, sources: Sources) -> None:
         self._job = job
         self._log = log
+        self._sources = sources
         first = None if job.first is None else _log.read(job.first)
         earlier = _log.read(job.folder)
         self._first_doubts = None if first is None else {doubt.slot for doubt in only(Doubted, first)}
         self._time = _Time(job, log, first, earlier)
         stand_ins = None if first is None else StandIns(first, earlier)
-        self._runtime = Runtime(app, home=Path(job.folder, "home"), grace=0)
+        self._scratch = Scratch(job.folder, job.plan.store)
+        self._runtime = self._scratch.runtime(app)
         self._observer = Observer(job, log, sources, stand_ins, self._time.lapse)
         self._effects = Effects(log, sources, job.plan.allow, None if first is None else self._observer.leave)
         self._runtime._clock, self._runtime._probe = self._time, self._observer
@@ -112,6 +113,7 @@ class _Life:
         self._effects.watch()
         async with self._runtime as runtime:
             _, owner = await runtime._parts()
+            await self._scratch.bury(runtime)
             announce = owner.on_change
 
             def changed(id: str) -> None:
@@ -120,14 +122,15 @@ class _Life:
                 announce(id)
 
             owner.on_change = changed
-            run = await runtime.start(self._job.plan.input, id=RUN)
+            plan = self._job.plan
+            run = await runtime.start(plan.input, id=RUN, budget=plan.budget if self._job.first is None else None)
             answering = asyncio.create_task(self._answer_while_running())
             try:
                 while (await run.wait()).status == "waiting" and (await self._answer() or await self._send()):
                     pass
             finally:
                 answering.cancel()
-            self._log.write(Rested(self._observer.visits))
+            self._log.write(Rested(self._observer.visits, self._sources.libraries()))
         self._observer.leave()  # without waiting for threads and tasks that the app has left behind
 
     async def _answer_while_running(self) -> None:

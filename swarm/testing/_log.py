@@ -5,6 +5,7 @@ of its own, written before each thing that it tells of, and apart from the store
 """
 
 import os
+from decimal import Decimal
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
@@ -19,6 +20,7 @@ RUN = "kill-test"  # the id of every run, since a step can read it
 
 Kill = tuple[str, int]  # a crash point, and at which visit of one life
 Epoch = tuple[int, int, int]  # a step's attempt, conflicts and decisions so far: a kill changes none of them
+Mode = Literal["plain", "twice", "diagnose"]  # each step is made to run twice; or is watched for clues
 E = TypeVar("E")
 
 
@@ -30,6 +32,8 @@ class Plan(Struct):
     mail: list[tuple[str, Any]]
     approvals: Literal["approve", "reject"]
     allow: list[str]
+    store: str | None
+    budget: Decimal | None  # of the first run
     began: float
 
 
@@ -39,7 +43,7 @@ class Job(Struct):
     life: int
     first: str | None  # the folder of the first run; None if this is it
     kill: Kill | None = None
-    diagnose: bool = False
+    mode: Mode = "plain"
 
 
 class _Entry(Struct, array_like=True, tag=True):
@@ -141,6 +145,7 @@ class Rested(_Entry):
     """The run ended, or waits for something that will not come."""
 
     visits: dict[str, int]
+    libraries: list[str]  # with those that it imported on the way
 
 
 class Broke(_Entry):

@@ -29,15 +29,23 @@ _TAINTED, _HUNG = b"tainted\n", b"hung\n"
 
 class Nursery:
     def __init__(self, hash_seed: int, output: Path) -> None:
-        self.libraries: list[str] = []  # to import before forking
-        self.own: list[str] = []  # never to import before forking
+        self._libraries: list[str] = []
+        self._own: list[str] = []
+        self._is_wary = False  # it has found that its libraries cannot be imported before a fork
         self._hash_seed = hash_seed
         self._output = output
         self._process: asyncio.subprocess.Process | None = None
         self._turn = asyncio.Lock()
+        self._is_closed = False
+
+    def preload(self, libraries: list[str], own: list[str]) -> None:
+        """Import these before the next fork, unless that starts a thread or imports the app's `own` modules."""
+        self._libraries, self._own = libraries, own
 
     async def open(self) -> asyncio.subprocess.Process:
         if self._process is None:
+            if self._is_closed:
+                raise asyncio.CancelledError
             with self._output.open("ab") as output:
                 self._process = await asyncio.create_subprocess_exec(
                     *(sys.executable, "-c", _BOOT, *map(str, sys.path)),
@@ -55,23 +63,29 @@ class Nursery:
             while True:
                 process = await self.open()
                 assert process.stdin is not None and process.stdout is not None
-                order = pack([self.libraries, self.own, patience, pack(job)])
+                order = pack([[] if self._is_wary else self._libraries, self._own, patience, pack(job)])
                 process.stdin.write(len(order).to_bytes(8, "big") + order)
                 if (answer := await process.stdout.readline()) != _TAINTED:
                     break
-                await self.close()
-                self.libraries = []
+                await self._end()
+                self._is_wary = True
+            if self._is_closed:
+                raise asyncio.CancelledError
             if not answer:
                 raise SwarmError(f"a kill-test's process could not start:\n{tail(self._output)}")
             return None if answer == _HUNG else int(answer)
 
     async def close(self) -> None:
+        self._is_closed = True
+        await self._end()
+
+    async def _end(self) -> None:
         """A nursery ends, along with the life that it is running, when its input does. So it never outlives us."""
         if (process := self._process) is not None:
             assert process.stdin is not None
-            self._process = None
             process.stdin.close()
-            await process.communicate()
+            await process.wait()
+            self._process = None
 
 
 def tail(path: Path) -> str:

@@ -15,7 +15,7 @@ from swarm._driver.flight import Flight
 from swarm._driver.step import Step
 from swarm._machine.commit import Commit
 from swarm._machine.draft import ABSENT
-from swarm._machine.outcome import Outcome, Raised, Report, Waiting
+from swarm._machine.outcome import Outcome, Raised, Report, Unstarted, Waiting
 from swarm._machine.records import RECORD, Called, Slot
 from swarm._machine.status import ENDED
 from swarm._model.plain import fingerprint, pack
@@ -53,19 +53,27 @@ class Observer(Probe):
         self._running: dict[Execution, _Running] = {}
         self._numbers = itertools.count(job.life << 32)
         self._clues: Clues | None = None
-        if stand_ins is not None and sources.app.pace == "flow":
+        self._dropped: set[int] = set()
+        if stand_ins is not None and (sources.app.pace == "flow" or job.mode == "twice"):
             for role in sources.app._roles.values():
-                role.function = self._in_order(role.function, stand_ins)
+                role.function = self._steered(role.function, stand_ins)
 
-    def _in_order(self, function: Callable[..., Awaitable[Any]], stand_ins: StandIns) -> Callable[..., Awaitable[Any]]:
+    def _steered(self, function: Callable[..., Awaitable[Any]], stand_ins: StandIns) -> Callable[..., Awaitable[Any]]:
         @functools.wraps(function)
-        async def in_order(step: Step[Any], message: Any) -> Any:
-            value = await function(step, message)
-            running = self._running[step._execution]
-            await stand_ins.end_in_turn(step._execution, running.message, running.epoch)
+        async def steered(step: Step[Any], message: Any) -> Any:
+            value, execution = await function(step, message), step._execution
+            if execution.ended or execution._fault is not None:
+                return value
+            if self._job.mode == "twice" and execution.open.id not in self._dropped:
+                self._dropped.add(execution.open.id)
+                self._tell(execution, "done", deeds(execution._outcome(value)))
+                execution._verdict = Unstarted()  # so that it is thrown away, and queued again
+            elif execution.driver.machine.flows:
+                running = self._running[execution]
+                await stand_ins.end_in_turn(execution, running.message, running.epoch)
             return value
 
-        return in_order
+        return steered
 
     def leave(self) -> NoReturn:
         if self._clues is not None:
@@ -89,7 +97,7 @@ class Observer(Probe):
         self._log.write(Stored(steps, calls, [(new.number, new.digest) for new in commit.checkpoints]))
 
     def step(self, execution: Execution) -> None:
-        if self._job.diagnose and self._clues is None:
+        if self._job.mode == "diagnose" and self._clues is None:
             self._clues = Clues(self._log, self._sources)
         open = execution.open
         running = self._running[execution] = _Running(execution)
@@ -143,7 +151,8 @@ class Observer(Probe):
             made.end, made.error, misses[-1] = "raised", freeze(error), describe(error)
             raise
         finally:
-            made.late = 0 if made.end == "cut" or is_awaited() else open.progress.attempt
+            if made.end in ("returned", "raised") and not is_awaited():
+                made.late = open.progress.attempt
             made.usd, made.seconds = str(call.usd), time.monotonic() - began
             made.steps = execution.driver.machine.snapshot.steps
             self._log.write(made)

@@ -19,7 +19,7 @@ class Sources:
     def __init__(self, app: Swarm) -> None:
         self.app = app
         self.functions = {name: role.function for name, role in app._roles.items()}
-        self.own = sorted({function.__module__ for function in self.functions.values()})
+        self.own = sorted({one.__module__ for one in self.functions.values() if not is_runtime(one.__module__)})
         self._packages = {name.partition(".")[0] for name in self.own}
 
     def is_own(self, names: dict[str, Any]) -> bool:
@@ -30,11 +30,12 @@ class Sources:
         return name.partition(".")[0] in self._packages or not file.startswith(_INSTALLED)
 
     def libraries(self) -> list[str]:
+        """The modules imported so far that are not the app's."""
+        files = {name: getattr(module, "__dict__", {}).get("__file__") for name, module in list(sys.modules.items())}
         return [
             name
-            for name, module in list(sys.modules.items())
-            if str(getattr(module, "__dict__", {}).get("__file__")).startswith(_INSTALLED)
-            if name.partition(".")[0] not in self._packages
+            for name, file in files.items()
+            if is_runtime(name) or (str(file).startswith(_INSTALLED) and name.partition(".")[0] not in self._packages)
         ]
 
 

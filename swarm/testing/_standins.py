@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Callable
 from decimal import Decimal
+from itertools import chain
 from typing import Any
 
 from swarm._driver.execution import Execution
@@ -54,7 +55,7 @@ class StandIns:
         by_step, place = self._takes.get(call.slot, {}), (call.step, call.slot)
         if (source := self._sources.get(place)) is None:
             twins = self._twins(call.step, call.address, call.message)
-            free = (step for step in (*twins, *by_step) if step in by_step and (step, call.slot) not in self._used)
+            free = (one for one in chain(twins, by_step) if one in by_step and (one, call.slot) not in self._used)
             if (source := next(free, None)) is None:
                 return None
             self._sources[place] = source
@@ -67,7 +68,9 @@ class StandIns:
     def _twins(self, step: int, address: str, message: bytes) -> list[int]:
         """The first run's steps with this message, the likeliest first."""
         steps = self._steps.get(message, {})
-        return [step] if steps.get(step) == address else sorted(steps, key=lambda one: steps[one] != address)
+        if steps.get(step) == address:
+            return [step]
+        return sorted(steps, key=lambda one: (steps[one] != address, abs(one - step)))
 
     async def play(self, flight: Flight, take: Take, is_awaited: Callable[[], bool]) -> Any:
         made = take[1]

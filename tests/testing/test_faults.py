@@ -1,6 +1,5 @@
 """Each kind of fault is caught, and put down to its cause."""
 
-import asyncio
 import functools
 import itertools
 import os
@@ -64,8 +63,10 @@ async def calls(step: Step[Memo], task: int) -> None:
     await step.call(echo, str(task))
 
 
-async def sleeps(step: Step[Memo], _: int) -> None:
-    await asyncio.sleep(0.05)
+async def lags(step: Step[Memo], task: int) -> None:
+    """It keeps the round open while the other role's step is in the journal."""
+    for turn in range(5):
+        await step.call(echo, f"{task} {turn}")
 
 
 def app_of(*roles, pace="lockstep"):
@@ -109,6 +110,19 @@ async def test_a_global_random_and_a_sets_order_are_told_apart(pace):
     assert pace == "flow" or faults["rolls"].checkpoint == 2
 
 
+at_once = Swarm("at once")
+
+
+@at_once.supervisor()
+async def count_once(step: Step[None], message: Start[None]) -> None:
+    step.finish(next(numbers))
+
+
+async def test_a_global_that_no_kill_can_expose_is_found_by_running_its_step_twice():
+    [fault] = (await faults_of(at_once, kills=1)).values()
+    assert (fault.cause, fault.field, fault.checkpoint, fault.after) == ("global", "result", 1, [])
+
+
 async def test_a_call_with_no_match_is_a_fault_and_is_never_made():
     [fault] = (await faults_of(functools.partial(app_of, "stamps"), kills=1)).values()
     assert (fault.kind, fault.cause, fault.agent) == ("unmatched_call", "clock", "stamps/0")
@@ -137,10 +151,10 @@ def on_a_broken_runtime():
 
     if "SWARM_KILL_TEST" in os.environ:
         Machine.__init__ = forgetful
-    return app_of("calls", "sleeps")
+    return app_of("calls", "lags")
 
 
 async def test_finished_work_that_runs_again_is_a_fault():
-    faults = await faults_of(on_a_broken_runtime, kills=14)
+    faults = await faults_of(on_a_broken_runtime, kills=12)
     assert {"repeated_call", "repeated_step"} <= set(faults)
     assert faults["repeated_call"].cause == "runtime"

@@ -193,3 +193,17 @@ async def test_an_app_that_no_other_process_can_import_is_refused_with_what_is_n
 async def test_bad_options_are_refused(options, words):
     with pytest.raises(Refused, match=words):
         await kill_test(payer, **options)
+
+
+async def test_on_postgres_it_works_in_schemas_of_its_own_and_drops_them(cluster, postgres, ledger):
+    before = cluster.sql("SELECT nspname FROM pg_namespace ORDER BY 1")
+    report = await kill_test(functools.partial(busy, "lockstep"), Job(["a", "b"]), kills=6, store=postgres)
+    assert (report.kills, report.compared) == (6, report.runs)
+    assert ledger().count("draw") == 4
+    assert cluster.sql("SELECT nspname FROM pg_namespace ORDER BY 1") == before
+
+
+async def test_a_budget_bounds_the_real_run(ledger):
+    with pytest.raises(Refused, match="stopped at its budget"):
+        await kill_test(functools.partial(busy, "lockstep"), Job(list("defghijk")), budget=0.25)
+    assert 1 <= ledger().count("draw") <= 6

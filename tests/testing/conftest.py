@@ -1,0 +1,1 @@
+from tests.cluster import cluster, postgres  # noqa: F401
