@@ -79,6 +79,7 @@ async def waiting(home: str, count: int = 10_000) -> str:
         return tracemalloc.get_traced_memory()[0]
 
     async with Runtime(app, home=home, adopt=True) as runtime:
+        await hundred()  # so that imports and caches are not counted
         tasks = len(asyncio.all_tasks())
         tracemalloc.start()
         before = await held()

@@ -42,8 +42,9 @@ async def compose(text: str, order: str | None) -> str:
     return reply
 
 
-@app.supervisor()
-async def assistant(step: Step[None], message: Start[None] | Said) -> None:
+@app.supervisor(state=int)
+async def assistant(step: Step[int], message: Start[None] | Said) -> None:
+    """Its state counts the refunds that were asked for."""
     if isinstance(message, Start):
         return
     asked = re.search(r"\brefund\s+(?:order\s+)?([\w-]+)", message.text, re.IGNORECASE)
@@ -51,7 +52,8 @@ async def assistant(step: Step[None], message: Start[None] | Said) -> None:
     step.findings.append("transcript", {"from": "customer", "id": message.id, "text": message.text})
     step.findings.append("transcript", {"from": "assistant", "id": message.id, "text": reply})
     if asked:
-        step.send(f"refunds/{len(step.findings['transcript'])}", asked[1])
+        step.state += 1
+        step.send(f"refunds/{step.state}", asked[1])
 
 
 @app.agent(count=0, spawn=True)

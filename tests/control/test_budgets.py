@@ -1,4 +1,5 @@
 import asyncio
+import decimal
 import math
 from decimal import Decimal
 
@@ -145,3 +146,31 @@ async def test_a_cost_or_budget_that_is_no_amount_is_refused_and_changes_nothing
         assert "cost must be a finite number" in state.error
     with pytest.raises(swarm.SwarmError, match="max_cost"):
         swarm.max_cost(usd)
+
+
+async def test_waiting_for_a_person_inside_a_call_holds_none_of_the_budget(pace):
+    async def buyer(step, n: int) -> bool:
+        @swarm.max_cost(0.6)
+        async def buy() -> bool:
+            return bool(await step.approval("Buy?"))
+
+        return await step.call(buy)
+
+    async with Runtime(team(buyer, pace), home=None) as runtime:
+        run = await runtime.start([0], budget=1)
+        assert (await run.wait()).held_usd == 0
+        await runtime.approve(run.id)
+        assert await run.result() == [True]
+
+
+async def test_spend_does_not_depend_on_the_host_s_decimal_context():
+    async def buy(n: int) -> None:
+        swarm.spend(usd=0.0004 if n else 100)
+
+    async def buyer(step, n: int) -> None:
+        await step.call(buy, n)
+
+    with decimal.localcontext(prec=4):
+        async with Runtime(team(buyer), home=None) as runtime:
+            state = await (await runtime.start([0, 1, 2])).wait()
+    assert (state.spent_usd, state.spent_by_role) == (100.0008, {"buyer": 100.0008})

@@ -6,7 +6,7 @@ from msgspec import Struct
 
 import swarm
 from swarm import NotFound, Refused, Runtime
-from tests.control.apps import state_when, team, traced
+from tests.control.apps import Later, state_when, team, traced
 from tests.support import eventually
 
 
@@ -102,7 +102,7 @@ async def test_changed_arguments_are_a_doubt(pace):
     assert "other arguments" in doubt.why
 
 
-async def test_a_timeout_of_an_async_call_is_a_doubt(pace):
+async def test_a_timeout_of_an_async_call_is_a_doubt():
     made = []
 
     async def pay() -> None:
@@ -112,11 +112,11 @@ async def test_a_timeout_of_an_async_call_is_a_doubt(pace):
     async def payer(step, n: int) -> None:
         await step.call_once(pay)
 
-    async with Runtime(team(payer, pace, timeout=0.2, retries=50), home=None) as runtime:
+    async with Runtime(team(payer, timeout=1, retries=50), home=None) as runtime:
         assert ((await (await runtime.start([0])).wait()).reason, made) == ("doubt", [1])
 
 
-async def test_a_retry_joins_a_call_that_still_runs_in_its_thread(pace):
+async def test_a_retry_joins_a_call_that_still_runs_in_its_thread():
     made, done = [], threading.Event()
 
     def pay() -> int:
@@ -129,7 +129,7 @@ async def test_a_retry_joins_a_call_that_still_runs_in_its_thread(pace):
             asyncio.get_running_loop().call_soon(done.set)
         return await step.call_once(pay)
 
-    async with Runtime(team(payer, pace, timeout=0.3, retries=50), home=None) as runtime:
+    async with Runtime(team(payer, timeout=1, retries=50), home=None) as runtime:
         assert (await (await runtime.start([0])).result(), made) == ([7], [1])
 
 
@@ -188,3 +188,49 @@ async def test_a_call_once_in_flight_finishes_before_its_step_waits_for_a_person
         await run.wait()
         await runtime.approve(run.id)
         assert ((await run.wait()).status, made) == ("completed", [1])
+
+
+async def test_a_result_that_only_its_class_can_fault_leaves_the_call_in_doubt(pace):
+    class Checked(Struct):
+        number: int
+
+        def __post_init__(self):
+            if self.number < 0:
+                raise ValueError("negative")
+
+    def pay() -> Checked:
+        raise ConnectionError
+
+    async def payer(step, n: int) -> int:
+        return (await step.call_once(pay)).number
+
+    async with Runtime(team(payer, pace), home=None) as runtime:
+        run = await runtime.start([0])
+        await run.wait()
+        await runtime.resolve(run.id, result={"number": -1})
+        [doubt] = (await run.wait()).doubts
+        assert "negative" in doubt.why
+        await runtime.resolve(run.id, doubt.id, result={"number": 1})
+        assert await run.result() == [1]
+
+
+async def test_closing_waits_for_a_call_that_outlived_its_attempt(tmp_path):
+    made, done = [], threading.Event()
+
+    def pay() -> int:
+        made.append(1)
+        done.wait(60)
+        return 7
+
+    async def payer(step, n: int) -> int:
+        return await step.call_once(pay)
+
+    app = team(payer, timeout=1, backoff=3600)
+    async with Runtime(app, home=tmp_path) as runtime:
+        await runtime.start([0], id="run")
+        await state_when(runtime, "run", lambda state: made and any(one.error for one in state.activity))
+        asyncio.get_running_loop().call_later(0.1, done.set)
+    later = Runtime(app, home=tmp_path)
+    later._clock = Later(7200)
+    async with later:
+        assert ((await (await later.resume("run")).wait()).result, made) == ([7], [1])

@@ -5,7 +5,7 @@ import time
 import pytest
 from msgspec import Struct, field
 
-from swarm import NotFound, Refused, Runtime, Start, Swarm
+from swarm import Limits, NotFound, Refused, Runtime, Start, Swarm
 from tests.control.apps import Later, state_when
 
 
@@ -134,3 +134,25 @@ async def test_a_cancel_does_not_wait_for_a_timer(pace):
 async def test_a_delay_that_is_no_time_fails_its_step(delay):
     async with Runtime(inbox(), home=None) as runtime:
         assert "after= takes" in (await (await runtime.start(delay)).wait()).error
+
+
+@pytest.mark.parametrize("limit", ["mailbox", "agents"])
+async def test_outside_mail_past_a_limit_is_set_aside_and_never_fails_the_run(limit, pace):
+    app = Swarm("test", pace=pace, limits=Limits(**{limit: 3}))
+
+    @app.agent(spawn=True)
+    async def asker(step, number: int) -> None:
+        await step.approval("Go on?")
+
+    @app.supervisor()
+    async def lead(step, message: Start[None]):
+        pass
+
+    async with Runtime(app, home=None) as runtime:
+        run = await runtime.start()
+        for number in range(6):
+            await run.wait()
+            await runtime.send(run.id, f"asker/{number if limit == 'agents' else 0}", number)
+        state = await run.wait()
+    assert state.reason == "approval"
+    assert f"Limits({limit}=" in state.set_aside[-1]["why"]

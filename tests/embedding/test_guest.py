@@ -130,6 +130,7 @@ async def test_a_request_cancelled_at_any_moment_harms_no_run(native, tmp_path):
         await (run.wait() if n % 2 else run.result())
 
     async with Runtime(team(worker), home=tmp_path) as runtime:
+        assert await runtime.list() == []
         for n in range(30):
             if native:
                 task = asyncio.create_task(request(n))
@@ -139,9 +140,7 @@ async def test_a_request_cancelled_at_any_moment_harms_no_run(native, tmp_path):
             else:
                 with anyio.move_on_after(n * 0.0004):
                     await request(n)
-        begun = await runtime.list()
-        assert begun
-        for state in begun:  # with no further help
+        for state in await eventually(runtime.list):  # with no further help
             await state_when(runtime, state.id, lambda state: state.status == "completed")
         for n in range(30):
             await request(n)
@@ -227,7 +226,7 @@ async def test_a_woken_run_inherits_nothing_from_an_unrelated_request(tmp_path):
         return user.get()
 
     async def first_request():
-        user.set("mallory")
+        user.set("ana")
         await runtime.list()
 
     async with Runtime(team(worker), home=tmp_path) as runtime:
