@@ -16,7 +16,7 @@ from swarm._machine.snapshot import IMAGE, Posted, Replaced, Snapshot, StateSet,
 from swarm._model.annotations import LOOSE, bounded
 from swarm._model.app import Swarm
 from swarm._model.codecs import Misfit
-from swarm._model.errors import Refused
+from swarm._model.errors import Conflict, Refused
 from swarm._model.patch import diff
 from swarm._model.plain import pack, unpack
 from swarm._model.tracebacks import describe, user_traceback
@@ -146,7 +146,7 @@ def _edit(editor: Machine, app: Swarm, edits: Mapping[str, Any], now: float) -> 
         try:
             _set(editor, app, path, value)
         except Misfit as misfit:
-            raise Refused(f"cannot set {misfit.describe(path)}") from None
+            raise Conflict(f"cannot set {misfit.describe(path)}") from None
     _forget(editor, {path.removeprefix("findings.") for path in edits if path.startswith("findings.")})
     editor.scribe.checkpoint(now, f"set {', '.join(edits)}")
 

@@ -39,6 +39,7 @@ class Owner:
         self.me = ""
         self.on_change: Callable[[str], None] = lambda id: None
         self.on_stop: Callable[[str, bool], None] = lambda id, ended: None
+        self._introducing = asyncio.Lock()
         self._grace = grace
         self._grace_timer: asyncio.TimerHandle | None = None
         self._tasks: set[asyncio.Task[Any]] = set()
@@ -64,9 +65,10 @@ class Owner:
             await asyncio.wait([earlier])
         self._turns[id] = asyncio.get_running_loop().create_future()
         try:
-            if not self.me:
-                await self.host.threads.run(self.host.traces.prepare)
-                self.me = await self.host.database.identity()
+            async with self._introducing:
+                if not self.me:
+                    await self.host.threads.run(self.host.traces.prepare)
+                    self.me = await self.host.database.identity()
             yield
         finally:
             self._turns.pop(id).set_result(None)
