@@ -2,6 +2,7 @@
 
 import difflib
 import re
+import unicodedata
 from collections.abc import Collection
 from pathlib import Path
 from typing import Any, NoReturn
@@ -27,7 +28,7 @@ def read_text(path: Path) -> str:
 
 def split(path: Path) -> tuple["Entry", str]:
     """A Markdown file's front matter and its body."""
-    text = read_text(path)
+    text = unicodedata.normalize("NFC", read_text(path))
     if not (opening := _OPENING.match(text)):
         raise Refused(f"{path}:1: a soul begins with a line of ---, then keys such as `description:`, then --- again")
     above = text.count("\n", 0, opening.end())
@@ -59,8 +60,8 @@ def parse(path: Path, text: str, above: int = 0) -> "Entry":
     except RecursionError:
         line, problem = above + 1, "it is nested too deeply"
     raise Refused(
-        f"{path}:{line}: this is not YAML ({problem}). Write `key: value`, and put quotes around a value that holds "
-        "a colon or begins with a symbol"
+        f"{path}:{line}: this is not YAML ({problem}). Write `key: value`, indent with spaces and not tabs, and put "
+        "quotes around a value that holds a colon or begins with a symbol"
     )
 
 

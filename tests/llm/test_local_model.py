@@ -97,7 +97,7 @@ async def test_a_team_repeats_only_what_was_in_flight_and_replays_only_what_an_e
         resumed, requests = await swarm("resume", "killed")
         assert (resumed.status, requests) == ("completed", 2)  # the poet again, and the synthesizer
 
-        role = routes[0]["role"]
+        role = max(routes, key=lambda route: route["stage"])["role"]
         project.write(f"souls/{role}.md", soul("Begin with a date.", 7))
         replayed, requests = await swarm("replay", first.id, "--recorded")
         stage = min(route["stage"] for route in routes if route["role"] == role)

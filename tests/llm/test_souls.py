@@ -52,6 +52,7 @@ async def test_a_soul_becomes_an_agent_with_the_tools_that_it_names(tmp_path, se
         SOUL.encode("utf-8-sig"),
         SOUL.encode("utf-16"),
         SOUL.encode("cp1252"),
+        SOUL.replace("\u00e9", "e\u0301"),
         "\n\n" + SOUL.rstrip(),
         SOUL.replace("\n  ", "\n\t").replace("name: ", "name:\t"),
         SOUL.replace("\n  ", "\n\u00a0\u00a0").replace("model: ", "model:\u00a0"),
