@@ -5,39 +5,30 @@ that, and only then asks it what to start (`launch`). The two paces differ in on
 effect when the whole round has finished, and flow as soon as it can.
 """
 
-import heapq
-from collections import deque
 from decimal import Decimal
 from typing import Any
 
 from swarm._machine.commit import Commit, Loaded, Spend, Stop
-from swarm._machine.controls import Answer, Ask, Cancel, Control, Letter
+from swarm._machine.controls import Cancel, Control
 from swarm._machine.draft import Draft
+from swarm._machine.inbox import Inbox
 from swarm._machine.outcome import Outcome, Raised, Report, Waiting
 from swarm._machine.purse import Purse
 from swarm._machine.records import (
     NO_PROGRESS,
-    Called,
     Conflicted,
-    Decided,
-    Parked,
-    Permitted,
     Progress,
     Record,
     Revived,
     Seen,
     Tried,
-    Wait,
 )
 from swarm._machine.scribe import Scribe
-from swarm._machine.snapshot import Dropped, Posted
+from swarm._machine.snapshot import Dropped
 from swarm._machine.steps import DONE, FAILED, HELD, PARKED, QUEUED, RUNNING, SLEEPING, OpenStep, Steps
 from swarm._model.app import Swarm
-from swarm._model.codecs import Misfit
 from swarm._model.limits import Limits
 from swarm._model.views import Reason
-
-_SET_ASIDE_SHOWN = 10
 
 
 class Machine:
@@ -61,16 +52,15 @@ class Machine:
         self.draft.ran = loaded.ran
         self.scribe = Scribe(loaded.summary, self.draft, now, begun or Commit())
         self.steps = Steps({} if turns is None else turns)
+        self.inbox = Inbox(self)
         self.cancel = loaded.cancel
         self.draining = False
         self.lingering = False  # a call has outlived its attempt, and may yet return within the grace time
         self.fault: str | None = None  # why the run fails, where no step is to blame
         self._cut_off: list[dict[str, str]] = []
         self._known = loaded.summary.admitted
-        self._inbox: deque[Control] = deque()
         self._done: list[OpenStep] = []
         self._contenders: set[OpenStep] = set()  # steps that have lost a conflict
-        self._expiries: list[tuple[float, str, int]] = []
         self._loaded: dict[int, Progress] = {}
         for id, record in loaded.records:
             self._loaded.setdefault(id, Progress()).add(record)
@@ -128,7 +118,7 @@ class Machine:
             self._raised(step, report, now)
         elif isinstance(report, Waiting) and report.asks:
             self.scribe.event("step.waiting", now, step.address, step.id, seconds)
-            self._park(step, report.asks, now)
+            self.inbox.park(step, report.asks, now)
         else:
             self.steps.move(step, HELD if isinstance(report, Waiting) else QUEUED)
 
@@ -143,7 +133,7 @@ class Machine:
     def stored(self, controls: list[Control]) -> None:
         """A commit went through, and found these new controls. A cancel acts at once; the rest wait for a barrier."""
         self._known += len(controls)
-        self._inbox.extend(controls)
+        self.inbox.controls.extend(controls)
         for control in controls:
             if isinstance(control, Cancel) and (self.cancel is None or control.now):
                 self.cancel = control
@@ -152,14 +142,18 @@ class Machine:
 
     def advance(self, now: float) -> Commit | None:
         count, scribe = self.steps.count, self.scribe
-        self._expire(now)
+        self.inbox.expire(now)
         round_over = not (count[QUEUED] or count[RUNNING] or count[SLEEPING] or count[HELD] or count[FAILED])
         if self.flows or round_over or (self.cancel and not count[RUNNING]):
             self.settle(now)
             if self._done and self.halted:  # the steps that these yielded to will not start now
                 self.settle(now)
             if self.app is not None and not self.cancel and not self.snapshot.finished:
-                self._admit(self.app, now)
+                # The second half of a barrier: timers, tasks, outside mail and decisions enter, and steps open.
+                self.draft.fire(now)
+                self.draft.hand_out(self.app._roles, self.steps.by_address)
+                self.inbox.admit(self.app, now)
+                self.open(now)
             if not self.flows:
                 scribe.checkpoint(now)
         stop = None if count[RUNNING] or self.summary.unwritten else self._verdict()
@@ -247,7 +241,7 @@ class Machine:
     def wakes_at(self) -> float | None:
         """When there is next something to do, if nothing else happens before."""
         count = self.steps.count
-        moments = [self._expiries[0][0] if self._expiries else None, self.scribe.due_at(self._cadence)]
+        moments = [self.inbox.expires_at(), self.scribe.due_at(self._cadence)]
         if not self.halted:
             moments.append(self.steps.wakes_at())
         barrier_is_open = self.flows or count[PARKED] == len(self.steps.by_id)
@@ -281,7 +275,7 @@ class Machine:
         if progress.conflicts:
             self._contenders.add(step)
         for wait in progress.waits.values():
-            self._watch(step, wait)
+            self.inbox.watch(step, wait)
         if progress.parked or last is None or (last.retry_at is not None and last.retry_at <= now):
             self.steps.add(step, PARKED if progress.parked else QUEUED)
         else:
@@ -345,92 +339,6 @@ class Machine:
             if other.phase is RUNNING or (other.phase is QUEUED and not self.halted)
         )
 
-    def _park(self, step: OpenStep, asks: list[Ask], now: float) -> None:
-        progress, summary, commit = step.progress, self.summary, self.scribe.commit
-        if any(progress.answers(ask.slot) for ask in asks):  # in flow, an answer can come while the step runs
-            self.steps.move(step, QUEUED)
-            return
-        waits, earlier = [], dict(progress.waits)
-        for ask in asks:
-            if (wait := earlier.pop(ask.slot, None)) is None:
-                summary.doubts += ask.doubt
-                summary.approvals += not ask.doubt
-                ask.id = f"d{summary.doubts}" if ask.doubt else f"a{summary.approvals}"
-                commit.asks.append(ask)
-                kind = "doubt.opened" if ask.doubt else "approval.opened"
-                self.scribe.event(kind, now, step.address, step.id, data={"id": ask.id})
-                self._watch(step, wait := Wait(ask.slot, ask.id, ask.expires_at))
-            waits.append(wait)
-        commit.withdrawn += [wait.ask for wait in earlier.values()]
-        commit.progressed = True
-        self.record(step, Parked(waits))
-        self.steps.move(step, PARKED)
-
-    def _watch(self, step: OpenStep, wait: Wait) -> None:
-        if wait.expires_at is not None:
-            heapq.heappush(self._expiries, (wait.expires_at, wait.ask, step.id))
-
-    def _expire(self, now: float) -> None:
-        """The store decides between an expiry and a person's answer, and either comes back as a control."""
-        while self._expiries:
-            due, ask, id = self._expiries[0]
-            step = self.steps.by_id.get(id)
-            if step is not None and any(wait.ask == ask for wait in step.progress.waits.values()):
-                if due > now:
-                    return
-                self.scribe.commit.expired.append(ask)
-                self.scribe.dirty = True
-            heapq.heappop(self._expiries)
-
-    def _admit(self, app: Swarm, now: float) -> None:
-        """The second half of a barrier: timers, outside mail and decisions enter, and the next steps open."""
-        draft, count = self.draft, self.steps.count
-        draft.fire(now)
-        draft.hand_out(app._roles, self.steps.by_address)
-        while self._inbox:
-            control = self._inbox[0]
-            if isinstance(control, Letter):
-                if control.after > self.snapshot.steps:  # a replay holds it back, as long as there is other work
-                    self.open(now)
-                    if draft.timers or count[PARKED] < len(self.steps.by_id):
-                        break
-                self._deliver(app, control, now)
-            elif isinstance(control, Answer):
-                self._answer(control.ask, now)
-            self._inbox.popleft()
-            self.summary.admitted += 1
-            self.scribe.dirty = True
-        self.open(now)
-
-    def _deliver(self, app: Swarm, letter: Letter, now: float) -> None:
-        try:
-            body, why = app._letter(letter.to, letter.body), self.draft.no_room(letter.to)
-        except Misfit as misfit:
-            why = misfit.describe("message")
-        if why is not None:
-            aside = {"to": letter.to, "number": self.summary.admitted + 1, "why": why}
-            self.summary.set_aside = [*self.summary.set_aside, aside][-_SET_ASIDE_SHOWN:]
-            self.scribe.event("mail.set_aside", now, letter.to, data={"number": aside["number"]})
-            return
-        self.draft.do(Posted(letter.to, None, body))
-        self.draft.arrived(letter.to)
-        self.draft.note("outside message(s)")
-
-    def _answer(self, ask: Ask, now: float) -> None:
-        step = self.steps.by_id.get(ask.step)
-        if step is None or (wait := step.progress.waits.get(ask.slot)) is None or wait.ask != ask.id:
-            return
-        if not ask.doubt:
-            self.record(step, Decided(ask.slot, step.address, ask.status == "approved", ask.answer, ask.by, ask.note))
-        elif ask.status == "retried":
-            self.record(step, Permitted(ask.slot))
-        else:
-            self.record(step, Called(ask.slot, ask.title, step.address, ask.answer, once=True, told=True))
-        kind = "doubt.closed" if ask.doubt else "approval.closed"
-        self.scribe.event(kind, now, step.address, step.id, data={"id": ask.id, "status": ask.status, "by": ask.by})
-        if step.phase is PARKED:
-            self.steps.move(step, QUEUED)
-
     def _fault(self) -> str | None:
         if self.snapshot.steps >= self.limits.steps and self.steps.count[QUEUED]:
             return f"the run has taken {self.snapshot.steps:,} steps; is it in a loop? {self.limits.remedy('steps')}"
@@ -460,4 +368,4 @@ class Machine:
         return self._waiting("doubt" if any(w.ask[0] == "d" for w in waits) else "approval" if waits else "idle")
 
     def _waiting(self, reason: Reason) -> Stop:
-        return Stop("waiting", reason, wake_at=self._expiries[0][0] if self._expiries else None)
+        return Stop("waiting", reason, wake_at=self.inbox.expires_at())
