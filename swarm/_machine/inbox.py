@@ -78,7 +78,7 @@ class Inbox:
                         break
                 self._deliver(app, control, now)
             elif isinstance(control, Answer):
-                self._answer(control.ask, now)
+                self.answer(control.ask, now)
             self.controls.popleft()
             self._summary.admitted += 1
             self._scribe.dirty = True
@@ -97,7 +97,7 @@ class Inbox:
         self._draft.arrived(letter.to)
         self._draft.note("outside message(s)")
 
-    def _answer(self, ask: Ask, now: float) -> None:
+    def answer(self, ask: Ask, now: float) -> None:
         step = self._steps.by_id.get(ask.step)
         if step is None or (wait := step.progress.waits.get(ask.slot)) is None or wait.ask != ask.id:
             return

@@ -107,7 +107,7 @@ def _take_mail(editor: Machine, loaded: Loaded, now: float) -> None:
     taken = 0
     for control in loaded.controls:
         if isinstance(control, Answer):
-            editor._answer(control.ask, now)
+            editor.inbox.answer(control.ask, now)
         elif isinstance(control, Letter) and control.after <= editor.snapshot.steps:
             editor.draft.do(Posted(control.to, None, unpack(pack(control.body))))
             editor.draft.note("outside message(s)")
