@@ -38,8 +38,9 @@ def _leave_child(folder):
     (folder / "fork").unlink()
     if os.fork() == 0:
         os.closerange(0, 3)
+        leash = os.open(folder / "fifo", os.O_RDONLY)
         (folder / "child").write_text(f"{os.getpid()}\n")
-        os.read(os.open(folder / "fifo", os.O_RDONLY), 1)  # until the test lets it go
+        os.read(leash, 1)  # until the test lets it go
         os._exit(0)
 
 

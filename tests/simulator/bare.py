@@ -316,7 +316,7 @@ class _Calls:
         self._machine.spend(spend)
 
     def emit(self, data):
-        raise NotImplementedError
+        """No script emits, but `swarm.resources()` knows a local call by this method."""
 
     def warn_of_unreached(self):
         """Only the real driver warns."""
