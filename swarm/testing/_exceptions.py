@@ -1,7 +1,8 @@
 """Carrying what a call raised into another process, where the same `except` must catch it.
 
 Pickle is confined to the kill-test's private scratch folder. Many exceptions do not survive it whole, such as those
-whose constructor takes other arguments than their `args`, so each part is pickled by itself.
+whose constructor takes other arguments than their `args`, so each part is pickled by itself. One that cannot be,
+such as an open connection, becomes None.
 """
 
 import contextlib
@@ -13,7 +14,7 @@ from msgspec import Struct
 
 from swarm._model.tracebacks import describe
 
-_SLOTS = ("args", "errno", "strerror", "filename", "value", "name", "encoding", "object", "start", "end", "reason")
+_SLOTS = ("args", "errno", "strerror", "filename", "message", "name", "encoding", "object", "start", "end", "reason")
 
 
 class Frozen(Struct):
@@ -26,12 +27,13 @@ class Frozen(Struct):
 
 
 def freeze(error: BaseException, depth: int = 5) -> Frozen:
-    parts = {name: getattr(error, name) for name in _SLOTS if getattr(error, name, None) is not None} | vars(error)
+    slots = {name: getattr(error, name, None) for name in _SLOTS if hasattr(type(error), name)}
+    parts = {name: part for name, part in slots.items() if part is not None} | vars(error)
     return Frozen(
         describe(error),
         [(kind.__module__, kind.__qualname__) for kind in type(error).__mro__ if issubclass(kind, BaseException)],
         _pickled(error),
-        {name: data for name, part in parts.items() if (data := _pickled(part)) is not None},
+        {name: _pickled(part) or pickle.dumps(None) for name, part in parts.items()},
         [freeze(member, depth) for member in error.exceptions] if isinstance(error, BaseExceptionGroup) else [],
         freeze(error.__cause__, depth - 1) if error.__cause__ and depth else None,
     )
@@ -71,7 +73,8 @@ def _from_parts(frozen: Frozen) -> BaseException:
 
 def _build(kind: Any, frozen: Frozen) -> BaseException:
     members = [thaw(member) for member in frozen.members]
-    error: BaseException = kind.__new__(kind, frozen.text, members) if members else kind.__new__(kind)
+    group = (pickle.loads(frozen.parts["message"]), members) if members else ()
+    error: BaseException = kind.__new__(kind, *group)
     for name, data in frozen.parts.items():
         with contextlib.suppress(Exception):
             setattr(error, name, pickle.loads(data))
