@@ -4,15 +4,16 @@ import contextlib
 import functools
 import inspect
 import sys
+import typing
 import weakref
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Coroutine
 from decimal import Decimal
 from typing import Any
 
 from msgspec import Struct
 
 from swarm._driver.context import dollars
-from swarm._model.annotations import LOOSE, codec_for, resolve
+from swarm._model.annotations import LOOSE, codec_for, codec_given, resolve
 from swarm._model.classes import Record
 from swarm._model.codecs import SCALARS, TYPE, Codec, Misfit, Unstorable, each, in_order, too_deep
 from swarm._model.errors import Fail
@@ -32,8 +33,37 @@ class Request(Struct):
     once: bool = False
     worst: Decimal | None = None
 
+    @property
+    def origin(self) -> object:
+        """Tells functions of one name apart, within one process."""
+        return getattr(self.function, "__module__", None)
 
-_known: weakref.WeakKeyDictionary[Any, tuple[str, Codec, bool]] = weakref.WeakKeyDictionary()
+    def arguments_changed(self, room: int) -> bool:
+        if SCALARS.issuperset(map(type, (*self.args, *self.kwargs.values()))):
+            return False
+        try:
+            return pack(self.arguments) != pack([each(canonical, self.args, room), canonical(self.kwargs, room)])
+        except Misfit:
+            return True
+
+
+class _Generic(Struct):
+    """A result whose type each call settles, as in `def ask(prompt: str, kind: type[T]) -> T`."""
+
+    annotation: Any
+    givers: dict[str, Any]  # each parameter annotated type[T], and its T
+    selves: list[Any]  # the variables that stand for the class of a method's owner
+
+    def codec(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], scope: Any) -> Codec:
+        bound = inspect.signature(function).bind(*args, **kwargs)
+        bound.apply_defaults()
+        variables = {variable: bound.arguments[name] for name, variable in self.givers.items()}
+        if (owner := getattr(function, "__self__", None)) is not None:
+            variables |= dict.fromkeys(self.selves, owner if isinstance(owner, type) else type(owner))
+        return codec_given(self.annotation, variables, scope)
+
+
+_known: weakref.WeakKeyDictionary[Any, tuple[str, Codec | _Generic, bool]] = weakref.WeakKeyDictionary()
 
 
 def request_for(
@@ -52,6 +82,13 @@ def request_for(
         with contextlib.suppress(TypeError):
             _known[target] = described
     try:
+        if isinstance(returns, _Generic):
+            returns = returns.codec(function, args, kwargs, scope)
+        if isinstance(returns, Unstorable):
+            returns.load(None)
+    except Misfit as misfit:
+        raise Fail(f"{name} was not called: {misfit.describe('its result')}") from None
+    try:
         arguments: Any = [each(canonical, args, room), canonical(kwargs, room) if kwargs else {}]
     except Misfit as misfit:
         raise Fail(
@@ -63,7 +100,7 @@ def request_for(
     return Request(name, arguments, function, args, kwargs, returns, is_async, once, worst)
 
 
-def _describe(function: Any, scope: Any) -> tuple[str, Codec, bool]:
+def _describe(function: Any, scope: Any) -> tuple[str, Codec | _Generic, bool]:
     if not callable(function):
         if inspect.iscoroutine(function):
             function.close()
@@ -79,12 +116,36 @@ def _describe(function: Any, scope: Any) -> tuple[str, Codec, bool]:
         annotation = Any
     try:
         local = {**scope, **sys._getframe(3).f_locals} if isinstance(annotation, str) else scope
-        returns = codec_for(resolve(annotation, body, local), scope=scope)
-        if isinstance(returns, Unstorable):
-            returns.load(None)
+        annotation = resolve(annotation, body, local)
+        if typing.get_origin(annotation) in (Awaitable, Coroutine):  # a plain wrapper around an async function
+            annotation = (Any, *typing.get_args(annotation))[-1]
+        returns = _generic(annotation, body, local) or codec_for(annotation, scope=scope)
     except Misfit as misfit:
         raise Fail(f"{name} was not called: {misfit.describe('its result')}") from None
     return name, returns, inspect.iscoroutinefunction(body)
+
+
+def _generic(annotation: Any, body: Any, scope: Any) -> _Generic | None:
+    def variables(part: Any) -> list[Any]:
+        if isinstance(part, typing.TypeVar) or part is typing.Self:
+            return [part]
+        return [variable for arg in typing.get_args(part) for variable in variables(arg)]
+
+    if not (unknown := variables(annotation)):
+        return None
+    givers = {}
+    for name, parameter in inspect.signature(body).parameters.items():
+        with contextlib.suppress(Misfit):
+            hint = resolve(parameter.annotation, body, scope)
+            if typing.get_origin(hint) is type and (*typing.get_args(hint), None)[0] in unknown:
+                givers[name] = typing.get_args(hint)[0]
+    owner = getattr(body, "__func__", None)
+    if owner is not None and typing.Self not in unknown:  # `cls: type[T]) -> T`, as Self was spelt before 3.11
+        first = next(iter(inspect.signature(owner).parameters.values())).annotation
+        with contextlib.suppress(Misfit):
+            selves = [variable for variable in variables(resolve(first, body, scope)) if variable in unknown]
+            return _Generic(annotation, givers, selves)
+    return _Generic(annotation, givers, [typing.Self] if typing.Self in unknown else [])
 
 
 def canonical(value: Any, room: int) -> Any:

@@ -14,7 +14,7 @@ from swarm._machine.commit import ZERO
 from swarm._machine.controls import Ask
 from swarm._machine.outcome import Waiting
 from swarm._machine.records import Begun, Called, Decided, Slot
-from swarm._model.annotations import LOOSE, bounded, codec_for
+from swarm._model.annotations import LOOSE, bounded, codec_for, load_like
 from swarm._model.classes import Record
 from swarm._model.codecs import Misfit
 from swarm._model.messages import Decision
@@ -44,19 +44,22 @@ class Calls:
         self._open = execution.open
         self._taken: set[Slot] = set()
         self._lowest: dict[bytes, int] = {}
+        self._given_back: dict[Slot, object] = {}  # by a call that raised, to the code that it ran
         self._earlier = set(self._open.progress.begun)  # the call_once's of earlier attempts
         self._working = 0  # calls that are under way, and not merely waiting for a call inside them
         self._waits: dict[object, Ask | None] = {}
         self._quiet: int | None = None
+        self._left = 0  # calls and approvals that have ended
 
     async def call(self, request: Request) -> Any:
         outer = self._enter()
-        slot = self._take([request.name, request.arguments, request.once], outer)
+        slot = self._take([request.name, request.arguments, request.once], outer, request)
         try:
             record = await self._answer(request, slot, outer)
         except BaseException:
             self._taken.discard(slot)  # a call that raises takes no occurrence
             self._lowest[slot[0]] = 0
+            self._given_back[slot] = request.origin
             raise
         finally:
             self._leave(outer)
@@ -82,7 +85,8 @@ class Calls:
                 if not isinstance(decided, Decided):
                     break
                 try:
-                    edited = codec.load(decided.payload)
+                    whole = typed and type(payload) not in (tuple, set, frozenset)
+                    edited = codec.load(decided.payload) if whole else load_like(payload, decided.payload)
                 except Misfit as misfit:  # only the app can run the class's own validation: ask again, and say why
                     self._driver.warn("approval.unfit", self._open, {"why": misfit.describe("payload")[:200]})
                     continue
@@ -112,18 +116,23 @@ class Calls:
         return outer
 
     def _leave(self, outer: Flight | None) -> None:
+        self._left += 1
         if outer is not None:
             outer.inner -= 1
         self._working -= outer is None or outer.inner > 0
         if self._waits:
             self._stir()
 
-    def _take(self, identity: list[Any], outer: Flight | None) -> Slot:
+    def _take(self, identity: list[Any], outer: Flight | None, request: Request | None = None) -> Slot:
         key = fingerprint(pack(identity if outer is None else [*identity, outer.slot]))
         occurrence = self._lowest.get(key, 0)
-        while (key, occurrence) in self._taken:
+        # A fallback of the same name in another module must not leave its record where the first would find it.
+        origin = request.origin if request is not None and self._given_back else None
+        passed_over = False
+        while (slot := (key, occurrence)) in self._taken or self._given_back.get(slot, origin) != origin:
+            passed_over |= slot not in self._taken
             occurrence += 1
-        self._lowest[key] = occurrence + 1
+        self._lowest[key] = 0 if passed_over else occurrence + 1
         self._taken.add((key, occurrence))
         return key, occurrence
 
@@ -145,7 +154,14 @@ class Calls:
         record = open.progress.calls.get(slot) or self._inherit(slot)
         unfit = _unfit(request, record) if isinstance(record, Called) and record.told else None
         if unfit or not isinstance(record, Called):
+            left = self._left
             record = await self._make(Flight(self._execution, request, slot, outer), unfit)
+            # Had another call come back meanwhile, the step's own code might have made the change.
+            if left == self._left and request.arguments_changed(self._execution.limits.nesting):
+                self._execution.fail(
+                    f"an argument of {request.name} was changed during the call, and its record would skip the "
+                    "change; pass a copy, and return what is new"
+                )
         elif self._earlier:
             self._earlier = {earlier for earlier in self._earlier if slot not in open.progress.begun[earlier].within}
         await driver.durable()
@@ -164,7 +180,7 @@ class Calls:
         if machine.summary.budget is not None:
             await self._fund(flight)
         # What a kill must not erase goes first: the intent, the reservation, and the reads behind the arguments.
-        pinned = machine.flows and self._execution.pin()
+        pinned = self._execution.pin_first_state() | (machine.flows and self._execution.pin())
         if request.once:
             machine.record(self._open, Begun(flight.slot, request.name, flight.within()))
         try:
@@ -218,6 +234,7 @@ class Calls:
         """Wait for a person, or with None for more budget. The attempt is dropped once it has nothing else to do."""
         if self._execution.ended:
             raise asyncio.CancelledError
+        self._execution.pin_first_state()
         self._waits[token := object()] = ask
         self._working -= 1
         self._stir()

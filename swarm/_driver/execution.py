@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from swarm._driver.calls import Calls
@@ -12,13 +13,14 @@ from swarm._driver.step import Step
 from swarm._machine.draft import ABSENT
 from swarm._machine.fit import message_for
 from swarm._machine.outcome import Outcome, Raised, Report, Waiting
+from swarm._machine.records import Seen
 from swarm._machine.snapshot import Assigned, Delayed, Finished, Posted
 from swarm._machine.steps import OpenStep
 from swarm._model.annotations import LOOSE, bounded
 from swarm._model.codecs import Misfit
 from swarm._model.errors import Fail, RetryAfter
 from swarm._model.patch import SET, diff
-from swarm._model.plain import fingerprint, pack
+from swarm._model.plain import fingerprint, pack, unpack
 from swarm._model.tracebacks import describe, user_traceback
 
 if TYPE_CHECKING:
@@ -37,6 +39,7 @@ class Execution:
         self.role = open.role
         self.attempt = open.progress.attempt
         self.state: Any = ABSENT
+        self._first_state: Any = ABSENT  # as this attempt built it, until that is recorded
         self.sends: list[Posted | Delayed | Assigned | Finished] = []
         self.notes: list[tuple[str, str]] = []
         self.findings: Findings | None = None
@@ -151,10 +154,14 @@ class Execution:
         if self.state is ABSENT:
             stored = self.driver.machine.snapshot.agents.get(self.open.address, ABSENT)
             codec, make = self.role.signature.state, self.role.state
+            if stored is ABSENT and (seen := self.open.progress.state) is not None:
+                with contextlib.suppress(Misfit):  # the state's type has changed since
+                    self.state = codec.load(unpack(seen))
+                    return self.state
             try:
-                self.state = codec.load(
-                    codec.dump(make and make(), self.limits.nesting) if stored is ABSENT else stored
-                )
+                if stored is ABSENT:
+                    stored = self._first_state = codec.dump(make and make(), self.limits.nesting)
+                self.state = codec.load(stored)
             except Misfit as misfit:
                 self.fail(misfit.describe("state"))
         return self.state
@@ -169,6 +176,14 @@ class Execution:
         if self.calls is None:
             self.calls = Calls(self)
         return self.calls
+
+    def pin_first_state(self) -> bool:
+        """Record the state that it was built with, since a call or a question may depend on it. Says whether it did."""
+        first, self._first_state = self._first_state, ABSENT
+        if first is ABSENT or first is None or self.ended:
+            return False
+        self.driver.machine.record(self.open, Seen(state=pack(first)))
+        return True
 
     def pin(self) -> bool:
         """Record what it has read so far, for when the findings will have moved on. Says whether there was any."""

@@ -151,7 +151,9 @@ class Flight:
         try:
             return bounded(request.returns.dump(value, execution.limits.nesting), execution.limits)
         except Misfit as misfit:
-            execution.fail(f"the call of {request.name}: {misfit.describe('result')}")
+            remedy = ", or call it from a def of your own that is annotated" if request.returns.name == "Any" else ""
+            remedy = remedy if misfit.problem.endswith("annotate it") else ""
+            execution.fail(f"the call of {request.name}: {misfit.describe('result')}{remedy}")
 
     def _make_in_thread(self) -> Any:
         request, blocking = self.request, self._driver.host.blocking

@@ -62,6 +62,7 @@ class Seen(_Record, tag="seen"):
     keys: list[str] | None = None  # all keys, if it listed them
     batch: int | None = None
     forget: list[str] = []  # keys that a migration or a fork has since rewritten
+    state: bytes | None = None  # a new actor's state, whose defaults may hold a time or an id
 
 
 class Tried(_Record, tag="tried"):
@@ -118,6 +119,7 @@ class Progress:
         self.reads: dict[str, bytes | None] = {}
         self.keys: list[str] | None = None
         self.batch: int | None = None
+        self.state: bytes | None = None
         self.has_seen = False
 
     def add(self, record: Record) -> None:
@@ -130,6 +132,7 @@ class Progress:
                 self.reads.update(record.reads)
                 self.keys = self.keys if record.keys is None else record.keys
                 self.batch = record.batch or self.batch
+                self.state = record.state or self.state
                 for key in record.forget:
                     self.reads.pop(key, None)
                     self.keys = None

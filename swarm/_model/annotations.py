@@ -94,6 +94,12 @@ def codec_for(annotation: Any, *, loose: bool = False, scope: Mapping[str, Any] 
     return _Compiler(LOOSE if loose else ANY, scope or {}).compile(annotation, {})
 
 
+def codec_given(annotation: Any, variables: Mapping[Any, Any], scope: Mapping[str, Any]) -> Codec:
+    """For a generic annotation, once it is known what its variables and `Self` stand for."""
+    known = {variable: codec_for(meaning, scope=scope) for variable, meaning in variables.items()}
+    return _Compiler(ANY, scope).compile(annotation, known)
+
+
 @functools.lru_cache(maxsize=1024)
 def _cached(annotation: Any, loose: bool) -> Codec:
     return _Compiler(LOOSE if loose else ANY, {}).compile(annotation, {})
@@ -119,13 +125,14 @@ class _Compiler:
         self._untyped = untyped
         self._scope = scope
         self._begun: dict[Any, Codec] = {}
+        self._enum_values = False  # inside a pydantic model that holds its enums' values, not their members
 
     def compile(self, annotation: Any, variables: dict[Any, Codec]) -> Codec:
         if annotation is None:
             annotation = NoneType
         if annotation is Any or annotation is object or isinstance(annotation, typing.ForwardRef | str):
             return self._untyped  # a forward reference is left only where an alias mentions itself
-        if isinstance(annotation, typing.TypeVar):
+        if isinstance(annotation, typing.TypeVar) or annotation is typing.Self:
             return variables.get(annotation, self._untyped)
         if isinstance(annotation, typing.NewType):
             return self.compile(annotation.__supertype__, variables)
@@ -156,16 +163,23 @@ class _Compiler:
             return codecs.Many(_MANY[cls], first)
         if cls in _TABLES:
             return codecs.Table(first, second, _TABLES[cls])
+        if self._enum_values and issubclass(cls, enum.Enum) and not issubclass(cls, enum.Flag):
+            return codecs.Choice([*(member.value for member in cls), *cls])  # a default is left as the member
         if cls in _LEAVES or issubclass(cls, enum.Enum):
             return codecs.Leaf(cls)
         if issubclass(cls, pathlib.PurePath):
             return codecs.Leaf(cls, as_text=True)
+        if cls.__name__ == "BaseModel" and cls.__module__ == "pydantic.main":
+            raise Misfit("BaseModel does not say which model would come back; name the models, with |")
         key = (cls, *(codec.name for codec in inner))
         if key in self._begun:
             return self._begun[key]
         if (record := record_for(cls)) is not None:
             self._begun[key] = record
+            outside = self._enum_values
+            self._enum_values = isinstance(record, ModelRecord) and bool(record.cls.model_config.get("use_enum_values"))
             self._fill(record, dict(zip(getattr(cls, "__parameters__", ()), inner, strict=False)))
+            self._enum_values = outside
             return record
         if hasattr(cls, "__get_pydantic_core_schema__") and "pydantic" in sys.modules:
             return Adapted(cls, cls.__name__, LOOSE, ANY)
@@ -191,6 +205,9 @@ class _Compiler:
                 raise Misfit(f"{record.name} has an annotation that cannot be resolved: {error}") from None
         for name, required in record.declared().items():
             codec = self.compile(hints.get(name, Any), variables)
+            # Under `from __future__ import annotations` a TypedDict does not see these marks itself.
+            marked: dict[Any, bool] = {typing.Required: True, typing.NotRequired: False}
+            required = marked.get(typing.get_origin(hints.get(name)), required)
             record.fields[name] = Field(codec, required)
             if isinstance(codec, codecs.Scalar):
                 record.as_is[name] = codec.shape
@@ -217,12 +234,28 @@ class _Compiler:
         return codec
 
     def _alias(self, alias: Any, inner: list[Codec]) -> Codec:
+        if (alias.__module__, alias.__name__) == ("pydantic.types", "JsonValue"):
+            return self._untyped
         key = (alias, *(codec.name for codec in inner))
         if key in self._begun:
             return self._begun[key]
         late = self._begun[key] = _Alias(alias.__name__)
         late.target = self.compile(alias.__value__, dict(zip(alias.__type_params__, inner, strict=False)))
         return late.target
+
+
+def load_like(example: Any, plain: Any) -> Any:
+    """Undo `LOOSE.dump(example)`, edited or not: each part comes back as the kind of thing that stood in its place."""
+    kind = type(example)
+    if isinstance(example, dict) and type(plain) is dict:
+        pairs = dict(zip(LOOSE.dump(dict.fromkeys(example), 1), example.items(), strict=False))
+        parts = [(pairs.get(key, (key, None)), item) for key, item in plain.items()]
+        return {key: load_like(like, item) for (key, like), item in parts}
+    if kind in (list, tuple, set, frozenset) and type(plain) is list:
+        likes = list(example) or [None]
+        return kind(load_like(likes[min(index, len(likes) - 1)], item) for index, item in enumerate(plain))
+    codec = LOOSE if kind in SCALARS else codec_for(kind, loose=True)
+    return (LOOSE if isinstance(codec, codecs.Unstorable) else codec).load(plain)
 
 
 def resolve(annotation: Any, function: Callable[..., Any], scope: Mapping[str, Any]) -> Any:
@@ -233,8 +266,9 @@ def resolve(annotation: Any, function: Callable[..., Any], scope: Mapping[str, A
     module = getattr(inspect.unwrap(function), "__globals__", None)
     if module is None:
         module = getattr(sys.modules.get(getattr(function, "__module__", "")), "__dict__", {})
+    own = {variable.__name__: variable for variable in getattr(inspect.unwrap(function), "__type_params__", ())}
     try:
-        return typing.get_type_hints(holder, module, dict(scope), include_extras=True)["it"]
+        return typing.get_type_hints(holder, module, {**scope, **own}, include_extras=True)["it"]
     except (NameError, AttributeError, SyntaxError, TypeError) as error:
         raise Misfit(f"the annotation {annotation!r} cannot be resolved ({error}); define it in the module") from None
 

@@ -77,8 +77,21 @@ class Record(Codec):
         if unset:
             plain = {name: item for name, item in plain.items() if item is not msgspec.UNSET}
         if self._validates:
-            self.compare(value, self.load(plain))
+            self.compare(value, loaded := self.load(plain))
+            self._check_steady(value, loaded, plain, room)
         return plain
+
+    def _check_steady(self, value: Any, loaded: Any, plain: dict[str, Any], room: int) -> None:
+        """Loading runs the class's validators again, and they must leave what they have already seen as it is."""
+        before, after = self.values(value), self.values(loaded)
+        for name, field in self.fields.items():
+            if name not in plain or (item := after.get(name)) is before[name] or (item == before[name]) is True:
+                continue
+            if not same(plain[name], field.codec.dump(item, room - 1)):
+                raise Misfit(
+                    f"it would come back changed, since {self.name}'s validator or __post_init__ runs on every load; "
+                    "have that leave a finished value alone, or do the work in a function that builds it"
+                ).at(f".{name}")
 
     def compare(self, value: Any, loaded: Any) -> None:
         """Raise if something that is no field would be lost."""
@@ -200,6 +213,10 @@ class ModelRecord(Record):
         for name, field in fields.items():
             self.aliases.update({alias: name for alias in (field.alias, field.validation_alias) if type(alias) is str})
         return {name: field.is_required() for name, field in fields.items()}
+
+    def owns(self, value: Any) -> bool:
+        """`Page(items=...)` is a `Page[Item]` to a type checker."""
+        return type(value) in (self.cls, self.cls.__pydantic_generic_metadata__["origin"])
 
     def values(self, value: Any) -> dict[str, Any]:
         return {**{name: getattr(value, name, msgspec.UNSET) for name in self.fields}, **(value.model_extra or {})}

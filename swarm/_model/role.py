@@ -66,7 +66,7 @@ class Role:
         declared = inspect.signature(self.function)
         message = resolve(list(declared.parameters.values())[1].annotation, self.function, self.scope)
         returns = resolve(declared.return_annotation, self.function, self.scope)
-        if self.batch and message is not Any:
+        if self.batch and (message := _unaliased(message)) is not Any:
             if (typing.get_origin(message) or message) not in (list, Sequence):
                 raise Refused(f"{self.name} has batch=True, so annotate its message as a list, such as list[str]")
             message = (*typing.get_args(message), Any)[0]
@@ -107,9 +107,20 @@ def is_member(member: str, count: int, spawn: bool) -> bool:
     return plain_number and int(member) < count
 
 
+def _unaliased(annotation: Any) -> Any:
+    alias = typing.get_origin(annotation) or annotation
+    if type(alias).__name__ != "TypeAliasType" or alias.__module__ == "pydantic.types":  # its JsonValue stays whole
+        return annotation
+    given, value = dict(zip(alias.__type_params__, typing.get_args(annotation), strict=False)), alias.__value__
+    if isinstance(value, typing.TypeVar):
+        return _unaliased(given.get(value, Any))
+    if given and (variables := getattr(value, "__parameters__", ())):
+        value = value[tuple(given.get(variable, Any) for variable in variables)]
+    return _unaliased(value)
+
+
 def _members(annotation: Any) -> list[Any]:
-    if type(annotation).__name__ == "TypeAliasType":
-        return _members(annotation.__value__)
+    annotation = _unaliased(annotation)
     if typing.get_origin(annotation) in (typing.Union, types.UnionType):
         return [member for arg in typing.get_args(annotation) for member in _members(arg)]
     return [annotation]

@@ -1,5 +1,6 @@
 """The three ways that a run begins: from an input, as a replay, and as a fork."""
 
+import contextlib
 import itertools
 import secrets
 from collections.abc import Mapping
@@ -54,8 +55,12 @@ def started(
     machine.scribe.checkpoint(now, "input accepted")
     machine.open(now)
     machine.take_over(now, budget=budget)
-    identity = fingerprint(pack(canonical(plain, app.limits.nesting + 2)))
-    return Birth(machine, Origin(secrets.token_hex(16), identity, dict(app._roster()), app._reference), letters=letters)
+    identity = asked = fingerprint(pack(canonical(plain, app.limits.nesting + 2)))
+    if type(input) in (dict, list):
+        with contextlib.suppress(Misfit):
+            asked = fingerprint(pack(canonical(input, app.limits.nesting + 2)))
+    origin = Origin(secrets.token_hex(16), identity, dict(app._roster()), app._reference, asked=asked)
+    return Birth(machine, origin, letters=letters)
 
 
 def arrivals(tx: Transaction, row: RunRow) -> tuple[Any, list[Letter]]:

@@ -53,7 +53,8 @@ class Runtime(Upkeep):
             if await self._create(app, id, birth, detach):
                 return
             row = await self._read(lambda tx: runs.find(tx, id))
-            if row.app != app.name or row.origin().input != birth.origin.input:
+            theirs, ours = row.origin(), birth.origin
+            if row.app != app.name or (theirs.input != ours.input and theirs.asked != ours.asked):
                 what = "another input" if row.app == app.name else f"the app {row.app!r}"
                 raise Conflict(f"there is already a run {id}, with {what}; choose another id")
             if not detach:

@@ -24,6 +24,7 @@ class Origin(Struct, omit_defaults=True):
     parent: str | None = None
     recorded: bool = False
     live: bool = False
+    asked: bytes = b""  # the hash of the input as given, before defaults such as a new id were filled in
 
 
 ORIGIN: Reader[Origin] = Reader(Origin, "a run's origin")
