@@ -60,6 +60,7 @@ class RoleInfo(Struct):
 class AppInfo(Struct):
     name: str
     version: int
+    pace: str
     input: dict[str, Any]  # a JSON Schema
     roles: dict[str, RoleInfo]
 
@@ -73,7 +74,7 @@ def describe(runtime: Runtime) -> AppInfo | None:
         name: RoleInfo(role.count, role.spawn, _schema(mail) if (mail := role.signature.mail) else None)
         for name, role in app._roles.items()
     }
-    return AppInfo(app.name, app.version, _schema(start), roles)
+    return AppInfo(app.name, app.version, app.pace, _schema(start), roles)
 
 
 def _schema(codec: Codec) -> dict[str, Any]:

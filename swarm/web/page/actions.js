@@ -8,7 +8,8 @@ import { shape, skeleton } from "./schema.js";
 
 const newId = () => textField("Run id", "Leave it empty to have one made.");
 const live = () => checkField("Live", "Make new call_once calls without asking. Otherwise each waits in the inbox.");
-const create = (path, more) => async (fields) => (location.hash = runHref((await post(path, { ...fields, ...more })).id));
+const create = (path, more) => async (fields) =>
+  (location.hash = runHref((await post(path, { ...fields, ...more })).id));
 
 /** Only runs of the served app can be driven from here. */
 export const isOurs = (run) => run.app === server.app?.name;
@@ -63,7 +64,10 @@ function resume(run) {
     title: `Resume ${run.id}`,
     about: "Finished work is kept, and what failed is tried again.",
     fields: {
-      budget: dollarField("Budget", `The new total in dollars; ${usd(run.spent_usd)} is spent. Empty keeps it as it is.`),
+      budget: dollarField(
+        "Budget",
+        `The new total in dollars; ${usd(run.spent_usd)} is spent. Empty keeps it as it is.`,
+      ),
       fresh_calls: checkField("Fresh calls", "Make the failed steps' calls again instead of using their records."),
     },
     verb: "Resume",

@@ -67,7 +67,7 @@ export async function* events(id, after, follow, signal) {
   if (response.status === 204) return;
   const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
   let rest = "";
-  for (let chunk; !(chunk = await reader.read().catch(unreachable)).done; ) {
+  for (let chunk; !(chunk = await reader.read().catch(unreachable)).done;) {
     const lines = (rest + chunk.value).split("\n");
     rest = lines.pop();
     const batch = lines.filter((line) => line.startsWith("data: ")).map((line) => JSON.parse(line.slice(6)));

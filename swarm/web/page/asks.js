@@ -39,7 +39,9 @@ function approvalCard(one) {
   const edit = () =>
     ask({
       title: one.title,
-      fields: { payload: jsonField("Payload", null, visible(JSON.stringify(one.payload, null, 2)), { required: true }) },
+      fields: {
+        payload: jsonField("Payload", null, visible(JSON.stringify(one.payload, null, 2)), { required: true }),
+      },
       verb: "Approve as edited",
       submit: (fields) => decide("approve", "Approved", fields),
     });
@@ -50,7 +52,11 @@ function approvalCard(one) {
     h("button.danger", { onclick: () => decide("reject", "Rejected").catch(refused) }, "Reject"),
     note,
   );
-  const facts = [" · ", when(one.opened_at), one.expires_at && ` · expires ${new Date(one.expires_at).toLocaleString()}`];
+  const facts = [
+    " · ",
+    when(one.opened_at),
+    one.expires_at && ` · expires ${new Date(one.expires_at).toLocaleString()}`,
+  ];
   const payload = one.payload !== null && h("div.well.scroll.tall", show(one.payload, 3));
   const { card, answer, refused } = frame(one, one.title, facts, payload, controls);
   return card;
@@ -62,7 +68,10 @@ function doubtCard(one) {
     ask({
       title: `${one.call} happened`,
       about: "The step goes on as if the call had returned this.",
-      fields: { result: jsonField("Result", "JSON; null if it returns nothing.", "", { required: true }), by: textField("Your name") },
+      fields: {
+        result: jsonField("Result", "JSON; null if it returns nothing.", "", { required: true }),
+        by: textField("Your name"),
+      },
       verb: "Resolve",
       submit: resolve,
     });

@@ -19,7 +19,10 @@ export class Axis {
   constructor(busy, now, working) {
     const stretches = busy.length ? [...busy] : [[0, 0]];
     if (now > stretches.at(-1)[1] && busy.length) stretches.push([working ? stretches.at(-1)[1] : now, now]);
-    const work = Math.max(stretches.reduce((sum, [start, end]) => sum + end - start, 0), 0.001);
+    const work = Math.max(
+      stretches.reduce((sum, [start, end]) => sum + end - start, 0),
+      0.001,
+    );
     const folded = work * Math.min(0.14, 0.5 / stretches.length);
     let length = 0;
     let previous = stretches[0][0];

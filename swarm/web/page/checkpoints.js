@@ -104,7 +104,8 @@ export class Checkpoints {
       fill(this.#table, h("p.empty.bad", error.message));
     }
     this.#table.ariaBusy = false;
-    if (this.#pinned === null && at !== this.at) await new Promise((go) => setTimeout(go, 3 * (performance.now() - began)));
+    if (this.#pinned === null && at !== this.at)
+      await new Promise((go) => setTimeout(go, 3 * (performance.now() - began)));
     this.#loading = false;
     if (this.#content) this.#load();
   }
@@ -112,15 +113,25 @@ export class Checkpoints {
   #list() {
     if (!this.#content) return;
     const content = this.#content;
-    const rows = (content.rows ??= Object.fromEntries(Object.entries(TABS).map(([name, list]) => [name, list(content)])));
+    const rows = (content.rows ??= Object.fromEntries(
+      Object.entries(TABS).map(([name, list]) => [name, list(content)]),
+    ));
     const sizes = Object.values(rows).map(({ length }) => length);
     const tab = (name, index) => {
       const onclick = () => ((this.#tab = name), this.#list());
-      return h("button.quiet", { "aria-pressed": name === this.#tab, onclick }, name, " ", h("span.muted", count(sizes[index])));
+      return h(
+        "button.quiet",
+        { "aria-pressed": name === this.#tab, onclick },
+        name,
+        " ",
+        h("span.muted", count(sizes[index])),
+      );
     };
     refill(this.#tabs, [sizes, this.#tab], () => Object.keys(TABS).map(tab));
     const wanted = this.#filter.value.toLowerCase();
-    const found = rows[this.#tab].filter(([name, value]) => !wanted || `${name} ${JSON.stringify(value)}`.toLowerCase().includes(wanted));
+    const found = rows[this.#tab].filter(
+      ([name, value]) => !wanted || `${name} ${JSON.stringify(value)}`.toLowerCase().includes(wanted),
+    );
     const row = ([name, , draw]) => h("tr", h("th.mono", { scope: "row" }, name), h("td", draw()));
     const none = wanted ? "Nothing matches." : `No ${this.#tab.toLowerCase()} at checkpoint ${content.checkpoint}.`;
     fill(this.#table, found.length ? h("table.fixed", pagedRows(found, row)) : h("p.empty", none));
@@ -130,6 +141,11 @@ export class Checkpoints {
 
 function caption({ snapshot, digest, at, ran, note, steps, spent_usd }) {
   const did = Object.entries(ran).map(([role, times]) => `${role} × ${count(times)}`);
-  const parts = [new Date(at).toLocaleTimeString(), did.join(", "), note, `${plural(steps, "step")} and ${usd(spent_usd)} so far`];
+  const parts = [
+    new Date(at).toLocaleTimeString(),
+    did.join(", "),
+    note,
+    `${plural(steps, "step")} and ${usd(spent_usd)} so far`,
+  ];
   return [h("code", { title: `digest ${digest}` }, snapshot), parts.filter(Boolean).map((part) => ` · ${part}`)];
 }

@@ -21,16 +21,27 @@ const SECTIONS = {
 export async function compareView(main, signal, query) {
   const points = ["a", "b"].map((side) => query.get(side) ?? "");
   const known = h("datalist", { id: "known-runs" });
-  const box = (value, name) => h("input", { value, required: true, list: known.id, placeholder: "ID or ID@N", "aria-label": name });
+  const box = (value, name) =>
+    h("input", { value, required: true, list: known.id, placeholder: "ID or ID@N", "aria-label": name });
   const boxes = [box(points[0], "First run"), box(points[1], "Second run")];
-  const form = h("form.row.push", boxes[0], h("span.muted", "with"), boxes[1], h("button", { type: "submit" }, "Compare"), known);
+  const form = h(
+    "form.row.push",
+    boxes[0],
+    h("span.muted", "with"),
+    boxes[1],
+    h("button", { type: "submit" }, "Compare"),
+    known,
+  );
   form.onsubmit = (event) => {
     event.preventDefault();
     location.hash = compareHref(...boxes.map(({ value }) => value.trim()));
   };
   const [summary, timelines, sections] = [h("div"), h("div.stack.pair"), h("div.stack")];
   fill(main, h("div.row", h("h1", "Compare"), form), summary, timelines, sections);
-  fill(known, (await get("runs", { limit: 100 }, signal)).map((run) => h("option", { value: run.id })));
+  fill(
+    known,
+    (await get("runs", { limit: 100 }, signal)).map((run) => h("option", { value: run.id })),
+  );
   if (!points.every(Boolean)) return fill(summary, h("p.card.empty", "Name two runs, or two checkpoints as ID@N."));
 
   const draw = (diff) => {
@@ -49,7 +60,10 @@ export async function compareView(main, signal, query) {
   for (const { run, checkpoint } of first.a.run === first.b.run ? [] : [first.a, first.b]) {
     const feed = new Feed(await get(`runs/${run}`, {}, signal));
     feed.start(signal, false);
-    const timeline = new Timeline(feed, signal, (at) => (location.hash = runHref(run, at)), { title: run, legend: false });
+    const timeline = new Timeline(feed, signal, (at) => (location.hash = runHref(run, at)), {
+      title: run,
+      legend: false,
+    });
     timelines.append(timeline.element);
     timeline.showCheckpoint(checkpoint);
     feeds.push(feed);
@@ -59,37 +73,74 @@ export async function compareView(main, signal, query) {
   let seen = null;
   poll(signal, 1, async () => {
     const now = mark();
-    const settled = seen === null && [first.a, first.b].every(({ status }) => status === null || status === "completed");
+    const settled =
+      seen === null && [first.a, first.b].every(({ status }) => status === null || status === "completed");
     if (now !== seen && !settled) await load();
     seen = now;
   });
 }
 
 const heading = (diff, first = "") =>
-  h("thead", h("tr", h("th", first), [diff.a, diff.b].map((side) => h("th", h("a", { href: runHref(side.run, side.checkpoint) }, side.snapshot)))));
+  h(
+    "thead",
+    h(
+      "tr",
+      h("th", first),
+      [diff.a, diff.b].map((side) => h("th", h("a", { href: runHref(side.run, side.checkpoint) }, side.snapshot))),
+    ),
+  );
 
 function sides(diff) {
-  const row = (name, cell) => h("tr", h("th.muted", { scope: "row" }, name), ["a", "b"].map((side) => h("td", cell(diff[side], side))));
-  const move = (one) => (one ? [one.agent && h("code", one.agent), ` ${one.what} `, h("span.muted", `@${one.checkpoint}`)] : h("span.muted", "nothing more"));
+  const row = (name, cell) =>
+    h(
+      "tr",
+      h("th.muted", { scope: "row" }, name),
+      ["a", "b"].map((side) => h("td", cell(diff[side], side))),
+    );
+  const move = (one) =>
+    one
+      ? [one.agent && h("code", one.agent), ` ${one.what} `, h("span.muted", `@${one.checkpoint}`)]
+      : h("span.muted", "nothing more");
   const { parted } = diff;
   const rows = [
     row("Status", ({ status }) => (status ? badge(status) : h("span.muted", "an earlier checkpoint"))),
     row("Steps", ({ steps }) => count(steps)),
-    row("Spent", ({ spent_usd, saved_usd }) => [usd(spent_usd), saved_usd > 0 && h("span.muted", ` and ${usd(saved_usd)} saved by records`)]),
+    row("Spent", ({ spent_usd, saved_usd }) => [
+      usd(spent_usd),
+      saved_usd > 0 && h("span.muted", ` and ${usd(saved_usd)} saved by records`),
+    ]),
     diff.a.version !== diff.b.version && row("Version", ({ version }) => version),
-    parted && row(parted.shared === null ? "They part at the start" : `They part after checkpoint ${parted.shared}`, (_, side) => move(parted[side])),
+    parted &&
+      row(
+        parted.shared === null ? "They part at the start" : `They part after checkpoint ${parted.shared}`,
+        (_, side) => move(parted[side]),
+      ),
   ];
   return h("div.card", h("table.fixed", heading(diff), h("tbody", rows)));
 }
 
 function differences(diff) {
   const row = ({ key, path, change, a, b }) => {
-    const name = key + path.map((part) => (typeof part === "string" ? `.${part}` : `[${JSON.stringify(part)}]`)).join("");
+    const name =
+      key + path.map((part) => (typeof part === "string" ? `.${part}` : `[${JSON.stringify(part)}]`)).join("");
     const absent = () => h("td.muted", "not there");
-    return h("tr", h("th.mono", { scope: "row" }, name), change === "added" ? absent() : h("td.was", show(a)), change === "removed" ? absent() : h("td.is", show(b)));
+    return h(
+      "tr",
+      h("th.mono", { scope: "row" }, name),
+      change === "added" ? absent() : h("td.was", show(a)),
+      change === "removed" ? absent() : h("td.is", show(b)),
+    );
   };
   const section = ([name, title]) =>
     diff[name].length > 0 &&
-    h("section.card", { "aria-label": title }, h("header.row", h("h2", title), h("span.muted", count(diff[name].length))), h("table.fixed", pagedRows(diff[name], row)));
-  return [diff.same && h("p.card.empty", "They hold the same states, findings, open work and result."), Object.entries(SECTIONS).map(section)];
+    h(
+      "section.card",
+      { "aria-label": title },
+      h("header.row", h("h2", title), h("span.muted", count(diff[name].length))),
+      h("table.fixed", pagedRows(diff[name], row)),
+    );
+  return [
+    diff.same && h("p.card.empty", "They hold the same states, findings, open work and result."),
+    Object.entries(SECTIONS).map(section),
+  ];
 }

@@ -37,7 +37,10 @@ export function refill(element, facts, build) {
   const controls = () => [...element.querySelectorAll("a, button, input")];
   const focused = controls().includes(document.activeElement) && document.activeElement.textContent;
   fill(element, build());
-  if (focused) controls().find((control) => control.textContent === focused)?.focus();
+  if (focused)
+    controls()
+      .find((control) => control.textContent === focused)
+      ?.focus();
 }
 
 /** Make `parent` hold one child for each item, keeping those that it already has. */

@@ -23,7 +23,7 @@ export class Feed {
       this.run = await get(path, {}, signal);
       this.lanes.see(this.run);
       this.#changed();
-      for (let more = this.history.length <= this.run.checkpoint; more; ) {
+      for (let more = this.history.length <= this.run.checkpoint; more;) {
         const page = await getPage(`${path}/history`, { first: this.history.length, limit: 2500 }, signal);
         for (const line of page.items) this.history.push({ ...line, time: epoch(line.at) });
         more = page.more;

@@ -23,7 +23,13 @@ const ELSEWHERE = [
 
 function help() {
   const lines = [...Object.entries(KEYS).map(([key, [words]]) => [key, words]), ...ELSEWHERE];
-  ask({ title: "Keys", about: h("div.list", lines.map(([key, words]) => [h("span", words), h("span.number", h("kbd", key))])) });
+  ask({
+    title: "Keys",
+    about: h(
+      "div.list",
+      lines.map(([key, words]) => [h("span", words), h("span.number", h("kbd", key))]),
+    ),
+  });
 }
 
 export function offerKeys(button) {

@@ -31,6 +31,7 @@ export class Lanes {
   last = 0;
   #waits = new Map();
   #rested = false;
+  #round = 0; // when the last round began
 
   add(event) {
     const { type, at, agent, data } = event;
@@ -40,8 +41,11 @@ export class Lanes {
     if (Object.hasOwn(MARKS, type)) {
       const [kind, say] = MARKS[type];
       this.#mark(agent, { kind, start, end: at, say, data });
-      if (data?.retry_in) this.#mark(agent, { kind: "backoff", start: at, end: at + data.retry_in, say: () => "backoff" });
+      if (data?.retry_in)
+        this.#mark(agent, { kind: "backoff", start: at, end: at + data.retry_in, say: () => "backoff" });
     }
+    if (type === "checkpoint.saved" || type === "run.resumed") this.#round = at;
+    if (type.startsWith("step")) this.#lane(agent).free = at + (data?.retry_in ?? 0);
     if (type.startsWith("call")) this.lastCall = at;
     if (type.startsWith("step") && this.running.get(agent) <= at) this.running.delete(agent);
     if (type === "step" || type === "void") this.live.delete(agent);
@@ -56,6 +60,11 @@ export class Lanes {
   see({ activity, updated_at }) {
     const agents = activity.filter(({ state }) => state === "running").map(({ agent }) => this.#lane(agent).agent);
     this.running = new Map(agents.map((agent) => [agent, this.running.get(agent) ?? epoch(updated_at)]));
+  }
+
+  /** In lockstep a step begins with its round, or after its last attempt. In flow we know only when we first saw it. */
+  since({ agent, free = 0 }, lockstep) {
+    return lockstep && this.#round ? Math.max(this.#round, free) : this.running.get(agent);
   }
 
   #lane(agent) {
@@ -82,7 +91,8 @@ export class Lanes {
   }
 
   #openWait({ type, at, agent, data }) {
-    const say = ({ id, status, by }) => `wait for ${type.split(".")[0]} ${id}${status ? `: ${status}` : ""}${by ? ` by ${by}` : ""}`;
+    const say = ({ id, status, by }) =>
+      `wait for ${type.split(".")[0]} ${id}${status ? `: ${status}` : ""}${by ? ` by ${by}` : ""}`;
     this.#waits.set(data.id, this.#mark(agent, { kind: "wait", start: at, end: Infinity, say, data, agent }));
   }
 

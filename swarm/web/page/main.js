@@ -31,9 +31,16 @@ async function route() {
   const [path, search] = location.hash.slice(2).split("?");
   const [section, id] = path ? path.split("/") : ["runs"];
   const [title, show] =
-    section === "inbox" ? ["Inbox", inboxView] : section === "compare" ? ["Compare", compareView] : id ? [id, runView] : ["Runs", runsView];
+    section === "inbox"
+      ? ["Inbox", inboxView]
+      : section === "compare"
+        ? ["Compare", compareView]
+        : id
+          ? [id, runView]
+          : ["Runs", runsView];
   document.title = `${title} · swarm`;
-  for (const link of document.querySelectorAll("nav a")) link.ariaCurrent = link.dataset.section === section ? "page" : null;
+  for (const link of document.querySelectorAll("nav a"))
+    link.ariaCurrent = link.dataset.section === section ? "page" : null;
   try {
     if (!greeted) await greet(signal);
     if (show !== inboxView) watchInbox(signal);
@@ -42,7 +49,10 @@ async function route() {
     if (!signal.aborted) scrollTo(0, 0);
   } catch (error) {
     if (signal.aborted) return;
-    fill(main, h("div.card.empty", h("p", { role: "alert" }, error.message), h("button.link", { onclick: route }, "Try again")));
+    fill(
+      main,
+      h("div.card.empty", h("p", { role: "alert" }, error.message), h("button.link", { onclick: route }, "Try again")),
+    );
   }
 }
 
@@ -57,7 +67,8 @@ function lock() {
   leave();
   greeted = false;
   const token = h("input", { type: "password", required: true, autocomplete: "off", "aria-label": "Token" });
-  const words = "Open the link that `swarm serve` printed, or give its token here. If this page is part of another site, sign in there.";
+  const words =
+    "Open the link that `swarm serve` printed, or give its token here. If this page is part of another site, sign in there.";
   const form = h(
     "form.body.stack",
     h("h1", "A token is needed"),

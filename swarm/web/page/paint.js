@@ -1,5 +1,6 @@
 // Drawing a timeline. Only the lanes in view are drawn, and no pixel of a lane twice.
 
+import { server } from "./api.js";
 import { lastWhere } from "./axis.js";
 import { h, visible } from "./dom.js";
 import { duration, usd } from "./format.js";
@@ -8,8 +9,31 @@ export const LANE = 22;
 export const LEFT = 132;
 export const RIGHT = 18;
 const HEAD = 78;
-const BAR = { wait: ["wait", 6], backoff: ["fail", 2], step: ["step", 14], fail: ["fail", 14], call: ["call", 6], failedCall: ["red", 6] };
-const TONES = ["ink", "muted", "line", "edge", "shade", "card", "blue", "red", "violet", "amber", "step", "call", "wait", "fail", "spend"];
+const BAR = {
+  wait: ["wait", 6],
+  backoff: ["fail", 2],
+  step: ["step", 14],
+  fail: ["fail", 14],
+  call: ["call", 6],
+  failedCall: ["red", 6],
+};
+const TONES = [
+  "ink",
+  "muted",
+  "line",
+  "edge",
+  "shade",
+  "card",
+  "blue",
+  "red",
+  "violet",
+  "amber",
+  "step",
+  "call",
+  "wait",
+  "fail",
+  "spend",
+];
 
 /** A canvas cannot read the theme's variables, so an element resolves them. */
 export function palette() {
@@ -96,7 +120,8 @@ export function paintHead(canvas, scene) {
   pen.globalAlpha = 1;
   for (const [start, end] of axis.folds) {
     const label = `${duration(end - start)} idle`;
-    if (x(end) - x(start) > pen.measureText(label).width + 6) write(pen, tones.muted, label, (x(start) + x(end)) / 2, floor - 12, "center");
+    if (x(end) - x(start) > pen.measureText(label).width + 6)
+      write(pen, tones.muted, label, (x(start) + x(end)) / 2, floor - 12, "center");
   }
   const at = cursor(pen, scene, top - 4, floor);
   if (at !== null) write(pen, tones.ink, "▼", at + 0.5, top - 3, "center");
@@ -105,7 +130,12 @@ export function paintHead(canvas, scene) {
 /** Round times, in each stretch between two folds. */
 function ticks({ x, timeAt, axis, width, span }) {
   const rough = (axis.length * span * 110) / (width - LEFT - RIGHT);
-  const [unit, name] = [[3600, "h"], [60, "min"], [1, "s"]].find(([size]) => rough >= size) ?? (axis.end - axis.start < 1 ? [0.001, "ms"] : [1, "s"]);
+  const [unit, name] =
+    [
+      [3600, "h"],
+      [60, "min"],
+      [1, "s"],
+    ].find(([size]) => rough >= size) ?? (axis.end - axis.start < 1 ? [0.001, "ms"] : [1, "s"]);
   const decade = 10 ** Math.floor(Math.log10(rough / unit));
   const step = [1, 2, 5, 10].find((factor) => factor * decade * unit >= rough) * decade;
   const found = [];
@@ -129,7 +159,9 @@ export function paintLanes(canvas, scene, scrolled, height) {
   const { tones, lanes, width, chosen } = scene;
   const pen = prepare(canvas, scene, height);
   const first = Math.floor(scrolled / LANE);
-  const shown = lanes.slice(first, first + Math.ceil(height / LANE) + 1).map((lane, row) => [lane, (first + row + 0.5) * LANE - scrolled]);
+  const shown = lanes
+    .slice(first, first + Math.ceil(height / LANE) + 1)
+    .map((lane, row) => [lane, (first + row + 0.5) * LANE - scrolled]);
   for (const [lane, y] of shown) {
     if (lane === chosen?.lane) box(pen, tones.shade, 0, y - LANE / 2, width, LANE);
     write(pen, lane === chosen?.lane ? tones.ink : tones.muted, shorten(pen, visible(lane.agent), LEFT - 24), 14, y);
@@ -149,7 +181,14 @@ function paintMarks(pen, { x, tones, width, chosen, feed }, lane, y) {
     const path = (paths[kind] ??= new Path2D());
     const length = Math.max(right - left - 1, 2);
     reached[kind] = left + length;
-    if (kind === "conflict") for (const [dx, dy] of [[0, -5], [5, 0], [0, 5], [-5, 0]]) path[dy < 0 ? "moveTo" : "lineTo"](left + dx, y + dy);
+    if (kind === "conflict")
+      for (const [dx, dy] of [
+        [0, -5],
+        [5, 0],
+        [0, 5],
+        [-5, 0],
+      ])
+        path[dy < 0 ? "moveTo" : "lineTo"](left + dx, y + dy);
     else path.roundRect(left, y - BAR[kind][1] / 2, length, BAR[kind][1], length > 6 ? 2 : 0);
   }
   for (const kind of [...Object.keys(BAR), "conflict"].filter((kind) => paths[kind])) {
@@ -157,9 +196,15 @@ function paintMarks(pen, { x, tones, width, chosen, feed }, lane, y) {
     pen.fill(paths[kind]);
   }
   if (feed.lanes.running.has(lane.agent)) {
-    const left = Math.min(Math.max(x(feed.lanes.running.get(lane.agent)), 0), x(Infinity) - 4);
+    const since = feed.lanes.since(lane, feed.run.app === server.app?.name && server.app.pace === "lockstep");
+    const left = Math.min(Math.max(x(since), 0), x(Infinity) - 4);
     pen.setLineDash([3, 2]);
-    Object.assign(pen, { strokeStyle: tones.call, lineWidth: 1 }).strokeRect(left, y - 6.5, Math.min(x(Infinity), width) - left, 13);
+    Object.assign(pen, { strokeStyle: tones.call, lineWidth: 1 }).strokeRect(
+      left,
+      y - 6.5,
+      Math.min(x(Infinity), width) - left,
+      13,
+    );
     pen.setLineDash([]);
   }
   if (lane !== chosen?.lane || !chosen.mark) return;

@@ -21,7 +21,16 @@ export async function runView(main, signal, query, id) {
   const [title, actions, facts] = [h("div.row"), h("div.row.push"), h("dl.facts")];
   const [failure, asks, moreAsks, result, live, open, cost, decided] = Array.from({ length: 8 }, () => h("div.stack"));
   const side = h("div.stack", result, live, open, cost, decided);
-  fill(main, h("div.row", title, actions), facts, failure, asks, moreAsks, timeline.element, h("div.columns", checkpoints.element, side));
+  fill(
+    main,
+    h("div.row", title, actions),
+    facts,
+    failure,
+    asks,
+    moreAsks,
+    timeline.element,
+    h("div.columns", checkpoints.element, side),
+  );
 
   let shown = null;
   feed.listen(() => {
@@ -30,14 +39,26 @@ export async function runView(main, signal, query, id) {
     if (shown === feed.run) return;
     const run = (shown = feed.run);
     const standing = [run.status, run.reason, run.cancel_requested];
-    refill(title, standing, () => [h("h1", run.id), status(run), h("span.muted", `${run.app} v${run.version}`, run.parent && " · ", lineage(run))]);
+    refill(title, standing, () => [
+      h("h1", run.id),
+      status(run),
+      h("span.muted", `${run.app} v${run.version}`, run.parent && " · ", lineage(run)),
+    ]);
     refill(actions, standing, () => buttons(run));
     refill(facts, [run.updated_at, run.steps, run.status, ago(run.created_at)], () => factsOf(run));
     refill(failure, [run.error, run.cancel, run.set_aside, run.cut_off], () => troubles(run));
     const waiting = openAsks(run);
     showAsks(asks, waiting.slice(0, ASKS));
-    refill(moreAsks, waiting.length, () => waiting.length > ASKS && h("a", { href: "#/inbox" }, `${count(waiting.length - ASKS)} more in the inbox`));
-    refill(result, run.status, () => run.status === "completed" && card("Result", h("div.scroll.tall", show(run.result, 2))));
+    refill(
+      moreAsks,
+      waiting.length,
+      () => waiting.length > ASKS && h("a", { href: "#/inbox" }, `${count(waiting.length - ASKS)} more in the inbox`),
+    );
+    refill(
+      result,
+      run.status,
+      () => run.status === "completed" && card("Result", h("div.scroll.tall", show(run.result, 2))),
+    );
     refill(open, run.activity, () => run.activity.length > 0 && openCard(run));
     refill(cost, [run.spent_by_role, run.usage, run.reused_calls], () => costCard(run));
     const past = run.approvals.filter((one) => one.status !== "pending").slice(-LINES);
@@ -70,7 +91,10 @@ function troubles({ error, traceback, cancel, set_aside, cut_off }) {
 }
 
 const liveCard = (emitted) =>
-  card("Live", emitted.map(([agent, text]) => h("div", h("div.muted", agent), h("pre.well", text.slice(-400)))));
+  card(
+    "Live",
+    emitted.map(([agent, text]) => h("div", h("div.muted", agent), h("pre.well", text.slice(-400)))),
+  );
 
 function openCard({ activity }) {
   const line = ({ agent, state, attempt, error }) => [
@@ -86,10 +110,14 @@ function costCard({ spent_by_role, usage, reused_calls, saved_usd }) {
   const models = (role) =>
     usage
       .filter((line) => line.role === role)
-      .map((line) => `${line.model}: ${count(line.input_tokens)} in, ${count(line.output_tokens)} out${line.priced ? "" : ", price unknown"}`)
+      .map(
+        (line) =>
+          `${line.model}: ${count(line.input_tokens)} in, ${count(line.output_tokens)} out${line.priced ? "" : ", price unknown"}`,
+      )
       .map((words) => h("small.wide.muted", words));
   const lines = roles.map(([role, spent]) => [h("span.mono", role), h("span.number", usd(spent)), models(role)]);
-  const reused = reused_calls > 0 && h("p.muted", `${plural(reused_calls, "call")} answered from records, saving ${usd(saved_usd)}`);
+  const reused =
+    reused_calls > 0 && h("p.muted", `${plural(reused_calls, "call")} answered from records, saving ${usd(saved_usd)}`);
   return (roles.length > 0 || reused) && card("Cost", roles.length > 0 && h("div.list", lines), reused);
 }
 

@@ -44,10 +44,20 @@ export function runsView(main, signal, query) {
       chosen[target.checked ? "add" : "delete"](run.id);
       compare.disabled = chosen.size !== 2;
     };
-    const tick = h("input", { type: "checkbox", "aria-label": `Compare ${run.id}`, checked: chosen.has(run.id), onchange });
+    const tick = h("input", {
+      type: "checkbox",
+      "aria-label": `Compare ${run.id}`,
+      checked: chosen.has(run.id),
+      onchange,
+    });
     const name = h("th", { scope: "row" }, h("a", { href: runHref(run.id) }, run.id));
     const cells = ["td", "td.muted", "td.muted", "td.muted", "td.number", "td.number", "td.number.muted"];
-    return h("tr", h("td", tick), name, cells.map((spec) => h(spec)));
+    return h(
+      "tr",
+      h("td", tick),
+      name,
+      cells.map((spec) => h(spec)),
+    );
   }
 
   function update(tr, run) {

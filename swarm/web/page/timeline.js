@@ -18,7 +18,8 @@ const LEGEND = [
   ["restart", "violet", ".rule"],
 ];
 const natural = new Intl.Collator("en", { numeric: true }).compare;
-const inOrder = (one, other) => (other.agent === "supervisor") - (one.agent === "supervisor") || natural(one.agent, other.agent);
+const inOrder = (one, other) =>
+  (other.agent === "supervisor") - (one.agent === "supervisor") || natural(one.agent, other.agent);
 const clamp = (value, low, high) => Math.min(Math.max(value, low), high);
 
 export class Timeline {
@@ -41,9 +42,17 @@ export class Timeline {
   /** `onPick` gets the number of a checkpoint. */
   constructor(feed, signal, onPick, { title = "Timeline", legend = true } = {}) {
     [this.feed, this.onPick] = [feed, onPick];
-    const zoom = (words, name, factor) => h("button.quiet", { "aria-label": name, onclick: () => this.#zoom(factor) }, words);
+    const zoom = (words, name, factor) =>
+      h("button.quiet", { "aria-label": name, onclick: () => this.#zoom(factor) }, words);
     const zooms = h("span", zoom("−", "Zoom out", 2), zoom("+", "Zoom in", 0.5), zoom("Fit", "Fit", Infinity));
-    const header = h("header.row", h("h2", title), this.#size, legend && h("span.row.legend", LEGEND.map(swatch)), this.#filter, zooms);
+    const header = h(
+      "header.row",
+      h("h2", title),
+      this.#size,
+      legend && h("span.row.legend", LEGEND.map(swatch)),
+      this.#filter,
+      zooms,
+    );
     this.element = h("section.card.timeline", header, this.#head, this.#scroller, this.#foot);
     this.#filter.oninput = this.#scroller.onscroll = () => this.#draw();
     this.#scroller.onkeydown = (event) => this.#key(event);
@@ -112,7 +121,8 @@ export class Timeline {
     const lane = target === this.#body && this.#lanes[Math.floor((offsetY + this.#scroller.scrollTop) / LANE)];
     if (!lane) return null;
     const { x } = this.#scene;
-    const near = offsetX < LEFT - 4 ? [] : lane.marks.filter(({ start, end }) => x(start) - 3 <= offsetX && offsetX <= x(end) + 3);
+    const near =
+      offsetX < LEFT - 4 ? [] : lane.marks.filter(({ start, end }) => x(start) - 3 <= offsetX && offsetX <= x(end) + 3);
     const shortest = (best, mark) => (best && best.end - best.start <= mark.end - mark.start ? best : mark);
     return { lane, mark: near.find(({ kind }) => kind === "fail") ?? near.reduce(shortest, null) };
   }
@@ -124,7 +134,9 @@ export class Timeline {
     const restart = feed.lanes.restarts.find(({ at }) => Math.abs(x(at) - left) < 4);
     if (restart) return `Restarted from ${restart.snapshot}`;
     const line = feed.history[this.#before(timeAt(left + 3))];
-    return line?.time >= this.#scene.axis.start - 0.001 ? `After checkpoint ${line.checkpoint}: ${plural(line.steps, "step")}, ${usd(line.spent_usd)} spent` : null;
+    return line?.time >= this.#scene.axis.start - 0.001
+      ? `After checkpoint ${line.checkpoint}: ${plural(line.steps, "step")}, ${usd(line.spent_usd)} spent`
+      : null;
   }
 
   #before(time) {
@@ -186,7 +198,8 @@ export class Timeline {
     const lane = this.#lanes[row];
     const marks = lane.marks.toSorted((one, other) => one.start - other.start);
     const since = this.#chosen?.mark?.start ?? 0;
-    const index = row === was ? marks.indexOf(this.#chosen.mark) + byMarks : lastWhere(marks, ({ start }) => start <= since);
+    const index =
+      row === was ? marks.indexOf(this.#chosen.mark) + byMarks : lastWhere(marks, ({ start }) => start <= since);
     this.#chosen = { lane, mark: marks[clamp(index, 0, marks.length - 1)] };
     const scroller = this.#scroller;
     scroller.scrollTop = clamp(scroller.scrollTop, (row + 1) * LANE - scroller.clientHeight, row * LANE);
