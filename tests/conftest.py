@@ -4,6 +4,7 @@ import pytest
 
 from tests.support import Project
 
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # hundreds of child processes would each compile swarm again
 os.environ.setdefault("PYDANTIC_AI_NO_VERSION_CHECK", "1")
 
 

@@ -63,15 +63,17 @@ def schema_of(codec: Codec, within: tuple[Codec, ...] = ()) -> Schema:
     return {}
 
 
-def schema_like(plain: Any) -> Schema:
-    """For a value with no class of its own: an edit keeps each part's kind."""
+def schema_like(plain: Any, *, whole: bool = True) -> Schema:
+    """For a value with no class of its own: an edit keeps each part's kind, and the keys of the `whole`."""
     if plain is None:
         return {}
     if isinstance(plain, dict):
-        return {"type": "object", "properties": {k: schema_like(v) for k, v in plain.items() if isinstance(k, str)}}
+        fields = {key: schema_like(item, whole=False) for key, item in plain.items() if isinstance(key, str)}
+        fixed = whole and 0 < len(fields) == len(plain)  # a decision is final, so a slip must be caught before it
+        return {"type": "object", "properties": fields, "required": list(fields) if fixed else []}
     if isinstance(plain, list):
         kinds = {type(item) for item in plain}
-        return {"type": "array", "items": schema_like(plain[0]) if len(kinds) == 1 else {}}
+        return {"type": "array", "items": schema_like(plain[0], whole=False) if len(kinds) == 1 else {}}
     return {"type": "number" if type(plain) is int else _TYPES[type(plain)]}
 
 
