@@ -99,8 +99,8 @@ class Supervisor:
             self._busy += 1
             self._scheduler.add(actor)
 
-    async def _turn(self, actor: Actor[Any]) -> bool:
-        return await self._try(actor, actor._mailbox.get_nowait(), 0)
+    def _turn(self, actor: Actor[Any]) -> Awaitable[bool]:
+        return self._try(actor, actor._mailbox.get_nowait(), 0)
 
     async def _try(self, actor: Actor[T], message: T, failures: int) -> bool:
         try:
