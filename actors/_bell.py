@@ -1,6 +1,19 @@
 """A wake-up that carries no data, so a cancelled waiter can lose none."""
 
+import asyncio
+
 import anyio
+
+Event = asyncio.Event | anyio.Event
+
+
+def new_event() -> Event:
+    """On asyncio, its own: anyio's looks its backend up on every use, which shows in a short round."""
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        return anyio.Event()
+    return asyncio.Event()
 
 
 class Bell:
@@ -9,11 +22,11 @@ class Bell:
     __slots__ = ("_event",)
 
     def __init__(self) -> None:
-        self._event: anyio.Event | None = None
+        self._event: Event | None = None
 
     async def wait(self) -> None:
         if self._event is None:
-            self._event = anyio.Event()
+            self._event = new_event()
         await self._event.wait()
 
     def ring(self) -> None:

@@ -14,6 +14,8 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import anyio
 
+from actors._bell import Event, new_event
+
 if TYPE_CHECKING:  # importing it brings in all of anyio's sockets
     from anyio.abc import TaskGroup
 
@@ -36,7 +38,7 @@ class Scheduler(Generic[J]):
         self._run = run
         self._gate = gate
         self._context = contextvars.copy_context()
-        self._idle: list[anyio.Event] = []
+        self._idle: list[Event] = []
         self._coming = 0  # workers that will look for a job without being woken
         self._stride = 1
 
@@ -62,7 +64,7 @@ class Scheduler(Generic[J]):
 
     async def _work(self) -> None:
         context = contextvars.copy_context()
-        bell: anyio.Event | None = None
+        bell: Event | None = None
         try:
             while True:
                 rest_at = time.monotonic() + _SLICE_SECONDS
@@ -90,7 +92,7 @@ class Scheduler(Generic[J]):
                         rest_at = time.monotonic() + _SLICE_SECONDS
                 if len(self._idle) >= _KEPT:
                     return
-                self._idle.append(bell := anyio.Event())
+                self._idle.append(bell := new_event())
                 self._coming -= 1
                 await bell.wait()
         except anyio.get_cancelled_exc_class():

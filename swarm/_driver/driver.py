@@ -15,7 +15,7 @@ from swarm._driver.inheritance import Inheritance
 from swarm._driver.ledger import Ledger
 from swarm._driver.spans import Spans
 from swarm._knowledge import Memory
-from swarm._machine.outcome import Report, Unstarted
+from swarm._machine.outcome import Outcome, Report, Unstarted
 from swarm._machine.records import Slot
 from swarm._machine.steps import RUNNING, OpenStep
 from swarm._model.app import Swarm
@@ -131,6 +131,9 @@ class Driver:
             return
         if self.host.probe is not None:
             self.host.probe.step(execution)
+        if not self.spans.on:
+            self._arrive(execution, await execution.run())
+            return
         with self.spans.step(execution.role.name, execution.open.address, execution.attempt):
             report = await execution.run()
         self._arrive(execution, report)
@@ -141,6 +144,8 @@ class Driver:
     def _arrive(self, execution: Execution, report: Report) -> None:
         if self.host.probe is not None:
             self.host.probe.stepped(execution, report)
+        if type(report) is Outcome:  # freed now, they do not weigh on the garbage collector until the barrier
+            execution.state = execution.findings = None
         self._arrived = True
         self._barrier.arrive(execution.open, report)
         if self._parked:

@@ -1,5 +1,6 @@
 """One run's commits: each goes to the store, and then to the traces."""
 
+import asyncio
 from collections.abc import Callable
 from typing import Any
 
@@ -31,7 +32,22 @@ class Ledger:
                 return Receipt([], stopped=False, replaced=True)
             return commits.write(tx, self.lease, commit, version)
 
-        receipt = await self.host.committer.submit(job, commit, lambda receipt: self._trace(commit, receipt))
+        def render() -> bytes:
+            if not rendered:
+                rendered.append(self.host.traces.render(self.id, self._lines(commit)))
+            return rendered[0]
+
+        def trace(receipt: Receipt) -> None:
+            if not receipt.replaced:
+                stop = commit.stop if receipt.stopped else None
+                last = (
+                    [(f"run.{stop.status}", commit.at, {"reason": stop.reason} if stop.reason else {})] if stop else []
+                )
+                self.host.traces.write(self.id, last, after=render())
+
+        rendered: list[bytes] = []
+        asyncio.get_running_loop().call_soon(render)  # the loop has nothing else to do while the disk syncs
+        receipt = await self.host.committer.submit(job, commit, trace)
         if not receipt.replaced:
             self.lease.commits += 1
             self.progressed |= commit.progressed
@@ -40,9 +56,7 @@ class Ledger:
             raise Conflict(f"another process has taken run {self.id} over, so this one has stopped driving it")
         return receipt
 
-    def _trace(self, commit: Commit, receipt: Receipt) -> None:
-        if receipt.replaced:
-            return
+    def _lines(self, commit: Commit) -> list[tuple[str, float, dict[str, Any]]]:
         lines: list[tuple[str, float, dict[str, Any]]] = []
         digests = {new.number: new.digest for new in commit.checkpoints}
         for event in commit.events:
@@ -57,6 +71,4 @@ class Ledger:
                 fields.pop("keys", None)
                 fields.pop("why", None)
                 lines.append((event.type, event.at, fields))
-        if receipt.stopped and (stop := commit.stop) is not None:
-            lines.append((f"run.{stop.status}", commit.at, {"reason": stop.reason} if stop.reason else {}))
-        self.host.traces.write(self.id, lines)
+        return lines

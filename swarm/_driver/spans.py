@@ -14,6 +14,7 @@ class Spans:
             trace.get_tracer_provider(), (trace.ProxyTracerProvider, trace.NoOpTracerProvider)
         )
         self._tracer = None if trace is None or idle else trace.get_tracer("swarm")
+        self.on = self._tracer is not None
         self._attributes = {"swarm.run": run, "swarm.app": app}
 
     def _span(self, name: str, attributes: dict[str, Any]) -> contextlib.AbstractContextManager[Any]:
@@ -34,8 +35,6 @@ class Spans:
         return self._span(f"run {self._attributes['swarm.app']}", {})
 
     def step(self, role: str, address: str, attempt: int) -> contextlib.AbstractContextManager[Any]:
-        if self._tracer is None:
-            return _NOTHING
         return self._span(f"step {role}", {"swarm.agent": address, "swarm.attempt": attempt})
 
     def call(self, name: str) -> contextlib.AbstractContextManager[Any]:

@@ -154,7 +154,7 @@ def _glance(mail: list[Mail]) -> str:
     if mail[0].kind == RESULTS:
         return f"Results from {body['role']}"
     if type(body) is dict:
-        fields = (f"{key}={_brief(item)}" for key, item in itertools.islice(body.items(), 3) if key != TYPE)
+        fields = [f"{key}={_brief(item)}" for key, item in itertools.islice(body.items(), 3) if key != TYPE]
         return f"{body.get(TYPE, '')}({', '.join(fields)})"[:100]
     return _brief(body)
 

@@ -1,6 +1,7 @@
 """Storing what the machine asks for. The commits of all the runs of a process share transactions."""
 
 import asyncio
+import struct
 import zlib
 from collections.abc import Callable
 
@@ -96,9 +97,11 @@ def _insert(tx: Transaction, pk: int, commit: Commit) -> None:
 
 
 def _squeezed(events: bytes) -> bytes:
-    """Events repeat themselves, and zlib carries a checksum. A small window spares it most of its set-up."""
-    squeezer = zlib.compressobj(1 if len(events) > 200 else 0, wbits=10, memLevel=3)
-    return squeezer.compress(events) + squeezer.flush()
+    """A zlib stream, for its checksum. Many events are compressed; a few go in a stored block, which needs no set-up."""
+    if (size := len(events)) > 1000:
+        squeezer = zlib.compressobj(1, wbits=10, memLevel=3)
+        return squeezer.compress(events) + squeezer.flush()
+    return struct.pack("<3sHH", b"\x78\x01\x01", size, size ^ 0xFFFF) + events + zlib.adler32(events).to_bytes(4, "big")
 
 
 class _Pending(Struct):

@@ -16,6 +16,7 @@ from swarm._store.database import Row, Transaction
 from swarm._store.runs import RunRow
 
 _PAGE = 500
+_CHECKPOINTS = 64  # read at a time: few, so that their memory is used again and not faulted in afresh
 
 
 def spans(tx: Transaction, row: RunRow, upto: int) -> list[tuple[RunRow, int, int]]:
@@ -32,8 +33,8 @@ def spans(tx: Transaction, row: RunRow, upto: int) -> list[tuple[RunRow, int, in
 def _rows(tx: Transaction, row: RunRow, columns: str, first: int, last: int) -> Iterator[Row]:
     for run, low, high in spans(tx, row, last):
         sql = f"SELECT number, {columns} FROM checkpoints WHERE run = ? AND number BETWEEN ? AND ? ORDER BY number"
-        for start in range(max(low, first), high + 1, _PAGE):
-            yield from tx.all(sql, run.pk, start, min(start + _PAGE - 1, high))
+        for start in range(max(low, first), high + 1, _CHECKPOINTS):
+            yield from tx.all(sql, run.pk, start, min(start + _CHECKPOINTS - 1, high))
 
 
 def changes(tx: Transaction, row: RunRow, first: int, last: int) -> Iterator[tuple[int, bytes, list[Change]]]:

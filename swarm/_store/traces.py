@@ -25,6 +25,7 @@ class Traces:
         self._where = {} if store is None else {"store": store}
         self._path = None if home is None else home / FILE
         self._log: Any = None
+        self._end = 0  # where our last whole line ended
 
     def prepare(self) -> None:
         if self._path is not None and self._log is None:
@@ -36,23 +37,23 @@ class Traces:
                 structlog.ReturnLogger(), processors, structlog.make_filtering_bound_logger(0), dict
             ).bind(**self._where)
 
-    def write(self, run: str, events: list[tuple[str, float, dict[str, Any]]]) -> None:
+    def render(self, run: str, events: list[tuple[str, float, dict[str, Any]]]) -> bytes:
+        """Once prepared, this does not block."""
         if self._path is None or not events:
-            return
+            return b""
         self.prepare()
         lines = []
         for event, at, fields in events:
             log = self._log.warning if event in _WARNINGS else self._log.info
-            lines.append(
-                log(
-                    event,
-                    ts=datetime.fromtimestamp(at, UTC).isoformat("T", "microseconds")[:-6] + "Z",
-                    run=run,
-                    **fields,
-                )
-            )
-        with contextlib.suppress(OSError):
-            self._append(self._path, "\n".join([*lines, ""]).encode())
+            ts = datetime.fromtimestamp(at, UTC).isoformat("T", "microseconds")[:-6] + "Z"
+            lines.append(log(event, ts=ts, run=run, **fields) + "\n")
+        return "".join(lines).encode()
+
+    def write(self, run: str, events: list[tuple[str, float, dict[str, Any]]], after: bytes = b"") -> None:
+        """`after` is lines that were rendered already, and go first."""
+        if self._path is not None and (data := after + self.render(run, events)):
+            with contextlib.suppress(OSError):
+                self._append(self._path, data)
 
     def _append(self, path: Path, data: bytes) -> None:
         flags = os.O_RDWR | os.O_APPEND | os.O_CREAT
@@ -62,10 +63,12 @@ class Traces:
             path.parent.mkdir(parents=True, exist_ok=True)
             fd = os.open(path, flags, 0o666)
         try:
-            size = os.fstat(fd).st_size
-            if size and os.pread(fd, 1, size - 1) != b"\n":  # a kill or a full disk cut the last line short
+            size = os.lseek(fd, 0, os.SEEK_END)
+            if (
+                size not in (0, self._end) and os.pread(fd, 1, size - 1) != b"\n"
+            ):  # a kill or a full disk cut the last line short
                 data = b"\n" + data
-            os.write(fd, data)
+            self._end = size + len(data) if os.write(fd, data) == len(data) else 0
             if size > ROTATE_BYTES:
                 fcntl.flock(fd, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 if os.path.samestat(os.fstat(fd), path.stat()):  # or another process has rotated it already
@@ -77,9 +80,7 @@ class Traces:
             os.close(fd)
 
 
-_WARNINGS = frozenset(
-    {"step.failed", "step.unreached", "approval.unfit", "mail.set_aside", "run.failed", "run.refused", "run.lost"}
-)
+_WARNINGS = frozenset({"step.failed", "step.unreached", "approval.unfit", "mail.set_aside", "run.failed"})
 _encode = json.JSONEncoder(separators=(",", ":"), default=str).encode
 
 
