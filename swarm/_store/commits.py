@@ -97,7 +97,7 @@ def _insert(tx: Transaction, pk: int, commit: Commit) -> None:
 
 
 def _squeezed(events: bytes) -> bytes:
-    """A zlib stream, for its checksum. Many events are compressed; a few go in a stored block, which needs no set-up."""
+    """A zlib stream, for its checksum. Many events are compressed; a few are stored, which needs no set-up."""
     if (size := len(events)) > 1000:
         squeezer = zlib.compressobj(1, wbits=10, memLevel=3)
         return squeezer.compress(events) + squeezer.flush()
