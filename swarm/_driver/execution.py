@@ -19,7 +19,7 @@ from swarm._machine.steps import OpenStep
 from swarm._model.annotations import LOOSE, bounded
 from swarm._model.codecs import Misfit
 from swarm._model.errors import Fail, RetryAfter
-from swarm._model.patch import SET, diff
+from swarm._model.patch import SET
 from swarm._model.plain import fingerprint, pack, unpack
 from swarm._model.tracebacks import describe, user_traceback
 
@@ -212,9 +212,10 @@ class Execution:
             if self.role.state is None:
                 if self.state is not ABSENT and self.state is not None:
                     raise Misfit(f"{self.role.name} has none; declare its type with state=")
-            elif self.state is not ABSENT or stored is ABSENT:
-                plain = signature.state.dump(self.get_state(), limits.nesting)
-                outcome.edits = bounded([[SET, [], plain]] if stored is ABSENT else diff(stored, plain), limits)
+            elif stored is ABSENT:
+                outcome.edits = bounded([[SET, [], signature.state.dump(self.get_state(), limits.nesting)]], limits)
+            elif self.state is not ABSENT:
+                outcome.edits = bounded(signature.state.changes(stored, self.state, limits.nesting, []), limits)
             part = "the value that it returned"
             if (task := open.mail[0].task) is not None:
                 outcome.value = bounded(signature.value.dump(value, limits.nesting), limits)

@@ -22,6 +22,7 @@ from swarm._model.classes import Adapted, Field, ModelRecord, Record, record_for
 from swarm._model.codecs import SCALARS, Codec, Misfit, NoneType
 from swarm._model.limits import Limits
 from swarm._model.plain import pack
+from swarm._model.unions import Union
 
 _LEAVES = (datetime.datetime, datetime.date, datetime.time, datetime.timedelta, uuid.UUID, decimal.Decimal)
 _MANY: dict[Any, type] = {
@@ -213,10 +214,10 @@ class _Compiler:
                 record.as_is[name] = codec.shape
 
     def _union(self, members: list[Codec]) -> Codec:
-        flat = [one for member in members for one in (member.members if isinstance(member, codecs.Union) else [member])]
+        flat = [one for member in members for one in (member.members if isinstance(member, Union) else [member])]
         if self._untyped in flat:
             return self._untyped
-        return flat[0] if len(flat) == 1 else codecs.Union(flat)
+        return flat[0] if len(flat) == 1 else Union(flat)
 
     def _annotated(self, annotation: Any, args: tuple[Any, ...], variables: dict[Any, Codec]) -> Codec:
         if "pydantic" in sys.modules and any(type(note).__module__.startswith("pydantic") for note in args[1:]):

@@ -11,6 +11,7 @@ from typing import Any
 import msgspec
 
 from swarm._model.codecs import TYPE, Codec, Misfit, too_deep
+from swarm._model.patch import Edit
 from swarm._model.plain import same
 
 
@@ -80,6 +81,21 @@ class Record(Codec):
             self.compare(value, loaded := self.load(plain))
             self._check_steady(value, loaded, plain, room)
         return plain
+
+    def changes(self, stored: Any, value: Any, room: int, path: list[Any]) -> list[Edit]:
+        values = self.values(value) if type(value) is self.cls and not self._validates and room > 0 else None
+        if values is None or not list(values) == list(stored) == list(self.fields):
+            return super().changes(stored, value, room, path)
+        edits = []
+        for name, item in values.items():
+            if item is msgspec.UNSET:
+                return super().changes(stored, value, room, path)
+            if item is not stored[name]:
+                try:
+                    edits += self.fields[name].codec.changes(stored[name], item, room - 1, [*path, name])
+                except Misfit as misfit:
+                    raise misfit.at(f".{name}") from None
+        return edits
 
     def _check_steady(self, value: Any, loaded: Any, plain: dict[str, Any], room: int) -> None:
         """Loading runs the class's validators again, and they must leave what they have already seen as it is."""

@@ -1,4 +1,4 @@
-"""Codecs for scalars, containers and unions: each turns one annotation's values into plain data and back.
+"""Codecs for scalars and containers: each turns one annotation's values into plain data and back.
 
 msgspec alone will not do. It checks types only when it decodes, drops unknown fields, orders a set by its hashes,
 and refuses unions of untagged classes.
@@ -15,11 +15,12 @@ from typing import Annotated, Any, Self
 
 import msgspec
 
+from swarm._model.patch import EXTEND, Edit, diff
 from swarm._model.plain import jsonable, pack
 
 NoneType = type(None)
 SCALARS = frozenset({str, int, float, bool, NoneType, bytes})
-_TEXTS = list[str]
+_TEXT, _TEXTS = frozenset({str}), list[str]
 TYPE, VALUE = "$type", "$value"  # how plain data names the member of a union that it stands for
 
 
@@ -58,6 +59,10 @@ class Codec:
 
     def load(self, plain: Any) -> Any:
         raise NotImplementedError
+
+    def changes(self, stored: Any, value: Any, room: int, path: list[Any]) -> list[Edit]:
+        """The edits from `stored`, which fits this codec, to `value`. Some codecs find them without a dump."""
+        return diff(stored, self.dump(value, room), path)
 
     def owns(self, value: Any) -> bool:
         """Is the value of exactly this kind? A union tries such members first."""
@@ -240,6 +245,13 @@ class Many(Codec):
             plain = each(self.item.dump, items, room - 1)
         return in_order(plain) if self._unordered else plain
 
+    def changes(self, stored: Any, value: Any, room: int, path: list[Any]) -> list[Edit]:
+        if self._texts and type(value) is type(stored) is list and value[: len(stored)] == stored:  # exact, for text
+            tail = value[len(stored) :]
+            if _TEXT.issuperset(map(type, tail)):
+                return [[EXTEND, path, tail]] if tail else []
+        return super().changes(stored, value, room, path)
+
     def load(self, plain: Any) -> Any:
         if type(plain) is not list:
             raise self.expected(plain)
@@ -343,85 +355,3 @@ class Table(Codec):
                 return self.key.load(json.loads(key))
             except (TypeError, ValueError):
                 raise misfit from None
-
-
-class Union(Codec):
-    """Names the member in the plain data, wherever the data alone could be taken for another member's."""
-
-    native = False
-
-    def __init__(self, members: Sequence[Codec]) -> None:
-        self.members = members
-        self.name = " | ".join(member.name for member in members)
-        self._by_name = {member.name: member for member in members}
-        if len(self._by_name) < len(members):
-            raise Misfit(f"two members of {self.name} have one name, so stored data cannot tell them apart; rename one")
-        self._unnamed: set[Codec] = set()
-        for member in members:
-            rivals = [other for other in members if other is not member and _may_overlap(member, other)]
-            first = member.native and not any(other in self._unnamed for other in rivals)
-            if first or not rivals or isinstance(member, Scalar | Choice):
-                self._unnamed.add(member)
-        self._plain_first = sorted(members, key=lambda member: member not in self._unnamed)
-
-    def owns(self, value: Any) -> bool:
-        return any(member.owns(value) for member in self.members)
-
-    def dump(self, value: Any, room: int) -> Any:
-        return self._dump(value, room, named=False)
-
-    def dump_named(self, value: Any, room: int) -> Any:
-        return self._dump(value, room, named=True)
-
-    def _dump(self, value: Any, room: int, *, named: bool) -> Any:
-        owners = [member for member in self.members if member.owns(value)]
-        first: Misfit | None = None
-        for member in owners or self.members:
-            try:
-                plain = member.dump_named(value, room) if named else member.dump(value, room)
-            except Misfit as misfit:
-                first = first or misfit
-                continue
-            is_dict = type(plain) is dict
-            if is_dict and not member.native and plain.get(TYPE) == member.name:
-                return plain
-            if member in self._unnamed and not (is_dict and TYPE in plain):
-                return plain
-            if is_dict and not member.native and TYPE not in plain and VALUE not in plain:
-                return {TYPE: member.name, **plain}
-            return {TYPE: member.name, VALUE: plain}
-        raise first if owners and first else self.expected(value)
-
-    def load(self, plain: Any) -> Any:
-        if type(plain) is dict and type(name := plain.get(TYPE)) is str:
-            if name not in self._by_name:
-                raise self.expected(plain)
-            return self._by_name[name].load(plain.get(VALUE, plain))
-        fits: list[tuple[Codec, Any]] = []
-        misfits: list[Misfit] = []
-        for member in sorted(self._plain_first, key=lambda member: not (member.native and member.owns(plain))):
-            try:
-                value = member.load(plain)
-            except Misfit as misfit:
-                if member.shape is type(plain):
-                    misfits.append(misfit)
-                continue
-            if member in self._unnamed or member.shape is not dict:
-                return value
-            fits.append((member, value))
-        if len(fits) == 1:
-            return fits[0][1]
-        if fits:
-            names = " and ".join(member.name for member, _ in fits)
-            raise Misfit(f'it fits {names} alike; say which, as in "{TYPE}": "{fits[0][0].name}"')
-        if len(misfits) > 1:
-            raise Misfit(f"fits no member of {self.name} ({'; '.join(m.describe('it') for m in misfits)})")
-        raise misfits[0] if misfits else self.expected(plain)
-
-
-def _may_overlap(one: Codec, other: Codec) -> bool:
-    if one.shape is None or other.shape is None:  # a leaf is some scalar; anything else without a shape is unknown
-        known = other if one.shape is None else one
-        unknown = one if one.shape is None else other
-        return known.shape is not NoneType and not (isinstance(unknown, Leaf | Choice) and known.shape in (list, dict))
-    return one.shape is other.shape

@@ -13,9 +13,9 @@ Edit = list[Any]
 _SHORT_TEXT = 64
 
 
-def diff(old: Any, new: Any) -> list[Edit]:
+def diff(old: Any, new: Any, path: list[Any] | None = None) -> list[Edit]:
     edits: list[Edit] = []
-    _diff(old, new, [], edits)
+    _diff(old, new, path or [], edits)
     return edits
 
 

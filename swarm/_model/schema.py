@@ -12,6 +12,7 @@ from swarm._model.annotations import codec_for
 from swarm._model.classes import Record
 from swarm._model.codecs import TYPE, VALUE, Codec, Misfit, NoneType
 from swarm._model.plain import jsonable
+from swarm._model.unions import Union
 
 Schema = dict[str, Any]
 
@@ -49,7 +50,7 @@ def schema_of(codec: Codec, within: tuple[Codec, ...] = ()) -> Schema:
             return {"type": "array", "prefixItems": items, "minItems": len(items), "maxItems": len(items)}
         case codecs.Table():
             return {"type": "object", "additionalProperties": schema_of(codec.item, within)}
-        case codecs.Union():
+        case Union():
             members = [schema_of(member, within) for member in codec.members]
             return {"anyOf": [*members, {"type": "object", "required": [TYPE, VALUE]}]}
         case Record():

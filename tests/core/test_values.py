@@ -289,3 +289,36 @@ def test_a_patch_turns_any_value_into_any_other_exactly(items, others, start, st
     for old, new in ((one, two), (items, items[:start] + others + items[stop:]), (items, items[start:] + others)):
         stored_old, stored_edits = unpack(pack([old, diff(old, new)]))
         assert pack(patch(stored_old, stored_edits)) == pack(new)
+
+
+class Journal(Struct):
+    lines: list[str] = []
+    count: float = 0.0
+    inner: Box[list[str]] | None = None
+
+
+@pytest.mark.parametrize(
+    ("edit", "stored"),
+    [
+        (lambda state: state.lines.append("c"), {"lines": ["a", "b", "c"]}),
+        (lambda state: state.lines.pop(), {"lines": ["a"]}),
+        (lambda state: state.lines.insert(0, "c"), {"lines": ["c", "a", "b"]}),
+        (lambda state: setattr(state, "count", 2), {"count": 2.0}),
+        (lambda state: setattr(state, "inner", Box(["c"])), {"inner": {"item": ["c"]}}),
+        (lambda state: state.lines.append(3), "state.lines[2]: expected str, got int"),
+        (lambda state: setattr(state, "count", "2"), "state.count: expected float"),
+    ],
+)
+async def test_a_change_to_a_stored_state_is_kept_or_refused(edit, stored):
+    async def lead(step, message: Start | None):
+        if message is None:
+            edit(step.state)
+        else:
+            step.state.lines += ["a", "b"]
+            step.send("supervisor", None)
+
+    state = await outcome(alone(lead, state=Journal))
+    if isinstance(stored, str):
+        assert stored in state.error
+    else:
+        assert repr(state.agents["supervisor"]) == repr({"lines": ["a", "b"], "count": 0.0, "inner": None} | stored)
