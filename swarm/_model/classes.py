@@ -125,13 +125,14 @@ class Record(Codec):
             if type(item) is as_is(key):
                 values[key] = item
                 continue
+            if key == TYPE and item == self.name:
+                continue
             name = key if key in fields else self.aliases.get(key)
             try:
                 if name is not None:
                     values[name] = fields[name][0].load(item)
                 elif key == TYPE:
-                    if item != self.name:
-                        break
+                    break
                 elif self.extras is not None:
                     values[key] = self.extras.load(item)
                 elif (key, item) != self.tag:

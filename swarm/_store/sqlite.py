@@ -12,7 +12,7 @@ from typing import Any, Self, TypeVar
 
 import aiosqlite
 
-from swarm._model.errors import Damaged, NotFound, Refused, StoreError
+from swarm._model.errors import Damaged, NotFound, Refused, StoreError, SwarmError
 from swarm._store import schema
 from swarm._store.database import Row, Transaction
 from swarm._store.locks import FileLock, is_held
@@ -21,6 +21,7 @@ T = TypeVar("T")
 
 FOLDER, FILE = "checkpoints", "runs.db"
 _APPLICATION_ID = 0x5357524D  # "SWRM"
+_LARGE_BYTES = 2**19
 _PATIENCE = 10.0  # seconds that a write waits for another program's lock
 
 
@@ -53,6 +54,8 @@ class _Transaction:
         self._cursor = connection.cursor()
 
     def all(self, sql: str, *parameters: Any) -> list[Row]:
+        if parameters and type(parameters[-1]) is bytes:  # every table's data is its last column
+            self._database.written += len(parameters[-1])
         return self._cursor.execute(sql, parameters).fetchall()
 
     def many(self, sql: str, rows: Sequence[Row]) -> None:
@@ -73,6 +76,8 @@ class Sqlite:
         self.name = "the in-memory store" if home is None else str(home / FOLDER / FILE)
         self._folder = None if home is None else home / FOLDER
         self._token = f"{os.getpid()}-{secrets.token_hex(6)}"
+        self.written = 0  # about the bytes of the write under way
+        self._folding: asyncio.Task[None] | None = None
         self._alive: FileLock | None = None
         self._gate: FileLock | None = None
         self._connections: list[aiosqlite.Connection] = []
@@ -211,13 +216,31 @@ class Sqlite:
         return await self.run(lambda connection: self._transact(connection, "BEGIN", job), writes=False)
 
     async def write(self, job: Callable[[Transaction], T], then: Callable[[T], None] | None = None) -> T:
+        large = False
+
         def work(connection: sqlite3.Connection) -> T:
+            nonlocal large
+            self.written = 0
             result = self._transact(connection, "BEGIN IMMEDIATE", job)
+            large = self.written > _LARGE_BYTES
             if then is not None:
                 then(result)
             return result
 
-        return await self.run(work, writes=True)
+        result = await self.run(work, writes=True)
+        if large and self._folding is None and self._folder is not None:
+            self._folding = asyncio.get_running_loop().create_task(self._fold(), name="swarm log")
+        return result
+
+    async def _fold(self) -> None:
+        """Copy the WAL into the database while the next steps run, or a later commit would stop to do it."""
+        try:
+            with contextlib.suppress(SwarmError):
+                await self.run(
+                    lambda connection: connection.execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall(), writes=True
+                )
+        finally:
+            self._folding = None
 
     async def identity(self) -> str:
         def announce(_: sqlite3.Connection) -> None:
@@ -246,6 +269,8 @@ class Sqlite:
                     self._alive.path.unlink()
                 self._alive.close()
 
+        if self._folding is not None:
+            await asyncio.wait([self._folding])
         if self._alive is not None and self._connections:
             with contextlib.suppress(StoreError):
                 await self.run(_shrink, writes=True)

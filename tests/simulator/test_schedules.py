@@ -14,7 +14,7 @@ EVENTS = {
 }
 
 
-@pytest.mark.parametrize("first", range(0, 1000, 250))
+@pytest.mark.parametrize("first", range(0, 2000, 250))
 async def test_the_machine_and_the_store_keep_every_guarantee(first):
     assert not EVENTS - set(+await simulate(range(first, first + 250)))
 
