@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Literal
 import click
 
 from swarm._cli import output
-from swarm._cli.driving import _budget, _read_input
+from swarm._cli.driving import budget_option, read_input
 from swarm._cli.frame import Invocation, command
 from swarm._cli.loading import load_app
 from swarm._model.errors import Refused
@@ -38,7 +38,7 @@ _REDRAW, _NEXT_LINE = 0.1, 2.0  # seconds
     help="How every approval is decided, in the real run too.",
 )
 @click.option("--send", type=(str, str), multiple=True, metavar="TO JSON", help="Outside mail, for when the run waits.")
-@_budget
+@budget_option
 async def chaos(
     cli: Invocation,
     app: str,
@@ -65,7 +65,7 @@ async def chaos(
         raise Refused("give --input or --input-file, not both")
     loaded = load_app(app)
     input = None if text is None else parse_json(text, "--input")
-    input = input if file is None else _read_input(file, loaded)
+    input = input if file is None else read_input(file, loaded)
     mail = [(to, parse_json(message, f"the message for {to}")) for to, message in send]
     recipe = Recipe(load_app.__module__, None, load_app.__name__, [loaded._reference])
     try:

@@ -39,7 +39,7 @@ def _dollars(text: str) -> Decimal:
 _id = click.option("--id", metavar="ID", help="A name for the run. With a known id and the same input, it is resumed.")
 _new_id = click.option("--id", "new", metavar="NEW", help="A name for the new run.")
 _app = click.option("--app", metavar="APP", help="Use this code, in place of the APP that the run was started with.")
-_budget = click.option("--budget", type=_dollars, metavar="USD", help="The most that the run may spend in all.")
+budget_option = click.option("--budget", type=_dollars, metavar="USD", help="The most that the run may spend in all.")
 _live = click.option("--live", is_flag=True, help="Make new call_once calls for real, without asking first.")
 
 
@@ -48,7 +48,7 @@ _live = click.option("--live", is_flag=True, help="Make new call_once calls for 
 @click.option("--input", "text", metavar="JSON", help="The supervisor's input.")
 @click.option("--input-file", "file", metavar="FILE", help="Read the input from a JSON file, or - for standard input.")
 @_id
-@_budget
+@budget_option
 @click.option("--detach", is_flag=True, help="Only queue the run, for a worker or `swarm resume`.")
 @grace_option
 async def run(
@@ -71,7 +71,7 @@ async def run(
     loaded = load_app(app)
     input = None if text is None else parse_json(text, "--input")
     if file is not None:
-        input = _read_input(file, loaded)
+        input = read_input(file, loaded)
 
     async def start(runtime: Runtime) -> Run:
         try:
@@ -107,7 +107,7 @@ async def demo(cli: Invocation, path: str | None, id: str | None, grace: float) 
 @command("resume")
 @click.argument("id", required=False)
 @_app
-@_budget
+@budget_option
 @click.option("--fresh-calls", is_flag=True, help="Make the failed steps' recorded calls again (never a call_once).")
 @grace_option
 async def resume(
@@ -131,7 +131,7 @@ async def resume(
 @click.option("--recorded", is_flag=True, help="Answer calls and approvals from the run's records where they match.")
 @_live
 @_new_id
-@_budget
+@budget_option
 @grace_option
 async def replay(cli: Invocation, id: str, app: str | None, new: str | None, grace: float, **options: Any) -> int:
     """Run the same input on today's code, and show what differs."""
@@ -150,7 +150,7 @@ async def replay(cli: Invocation, id: str, app: str | None, new: str | None, gra
 )
 @_live
 @_new_id
-@_budget
+@budget_option
 @grace_option
 async def fork(
     cli: Invocation, id: str, app: str | None, edits: tuple[str, ...], new: str | None, grace: float, **options: Any
@@ -163,7 +163,7 @@ async def fork(
     return await _drive(cli, loaded, grace, lambda runtime: runtime.fork(id, set=values, **options))
 
 
-def _read_input(file: str, app: Swarm) -> Any:
+def read_input(file: str, app: Swarm) -> Any:
     most = 8 * app.limits.value_bytes  # JSON in UTF-16, indented, is that much larger than what is stored
     try:
         with open(sys.stdin.fileno() if file == "-" else file, "rb", closefd=file != "-") as source:

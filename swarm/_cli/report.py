@@ -96,6 +96,8 @@ def next_steps(state: RunState) -> Iterator[tuple[str, str]]:
 def _why(state: RunState) -> str:
     if is_cancelling(state):
         return ", with a cancel pending"
+    if state.reason == "budget" and (left := (state.budget_usd or 0) - state.spent_usd - state.held_usd) > 1e-9:
+        return f" {_WAITS['budget']}: a call's declared worst case is more than the {money(left)} that is left"
     if state.status == "waiting" and state.reason:
         return f" {_WAITS[state.reason]}"
     return {"interrupted": ": no process drives it, and its finished work is kept"}.get(state.status, "")

@@ -115,6 +115,8 @@ class Execution:
             error = (error.subgroup(Fail) or error).exceptions[0]
         after = error.seconds if isinstance(error, RetryAfter) else None
         text = str(error) if type(error) is Fail else describe(error)
+        if self.role.state is None and self.state is None and "'NoneType'" in text:
+            text += f" (step.state is None, since {self.role.name} declares none; give its decorator state=...)"
         return Raised(text, user_traceback(whole), final=isinstance(error, Fail), after=after)
 
     def fail(self, problem: str) -> NoReturn:

@@ -80,6 +80,12 @@ def test_a_spent_budget_waits_and_a_larger_one_goes_on(desk):
     assert desk.lines("log") == ["think", "think"]
 
 
+def test_a_run_that_waits_with_money_left_says_why(desk):
+    done = desk.swarm(*desk.order("linger"), "--budget", "0.4")
+    assert done.returncode == 3
+    assert "worst case is more than the $0.40 that is left" in done.stdout
+
+
 def test_a_detached_run_is_only_queued(desk):
     assert desk.json(*desk.order("think"), "--detach")["status"] == "queued"
     assert desk.lines("log") == []

@@ -174,3 +174,11 @@ async def test_steps_past_the_limit_in_flight_queue(pace):
 
     await outcome(fan_out(worker, pace, limits=Limits(in_flight=3), count=10), list(range(10)))
     assert (len(most), max(most)) == (10, 3)
+
+
+async def test_using_a_state_that_was_never_declared_says_how_to_declare_one():
+    async def worker(step, task: int) -> int:
+        return step.state.n
+
+    state = await outcome(fan_out(worker, "lockstep", retries=0), [0])
+    assert "since worker declares none; give its decorator state=" in state.error
