@@ -17,6 +17,19 @@ from .workloads import WORKLOADS, Workload
 PACKAGES = {"swarm": "swarm-runtime", "langgraph": "langgraph", "dbos": "dbos", "floor": "msgspec"}
 
 
+def take(workload: Workload, system: str, form: str, scratch: Path | None, postgres: str | None) -> Measurement:
+    """A peer gets three tries, since LangGraph's threads now and then crash on a race of their own. swarm gets one."""
+    tries = 3 if system in PEERS else 1
+    while True:
+        try:
+            return measure(workload, system, form, scratch=scratch, postgres=postgres)
+        except Failed as error:
+            failure = f"{workload.name}, {system} ({form}): {error}"
+            if not (tries := tries - 1):
+                raise click.ClickException(failure) from None
+            click.echo(f"{failure}\nTrying it again.", err=True)
+
+
 def compare(
     workload: Workload, entries: list[tuple[str, str]], repeats: int, scratch: Path | None, postgres: str | None
 ) -> list[Row]:
@@ -24,10 +37,7 @@ def compare(
     # The systems take turns, so that a slow minute of the machine falls on all of them.
     for _ in range(repeats):
         for system, form in entries:
-            try:
-                measurement = measure(workload, system, form, scratch=scratch, postgres=postgres)
-            except Failed as error:
-                raise click.ClickException(f"{workload.name}, {system} ({form}): {error}") from None
+            measurement = take(workload, system, form, scratch, postgres)
             click.echo(f"{workload.name}, {system} ({form}): {measurement.seconds:.3f} s", err=True)
             taken[system, form].append(measurement)
     rows = []
