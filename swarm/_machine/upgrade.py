@@ -18,7 +18,7 @@ from swarm._model.app import Swarm
 from swarm._model.codecs import Misfit
 from swarm._model.errors import Conflict, Refused
 from swarm._model.patch import diff
-from swarm._model.plain import pack, unpack
+from swarm._model.plain import json_key, pack, unpack
 from swarm._model.tracebacks import describe, user_traceback
 
 
@@ -215,7 +215,7 @@ def _set(editor: Machine, app: Swarm, path: str, value: Any) -> None:
         if type(holder) is list and part.isdecimal() and int(part) < len(holder):
             key = int(part)
         elif type(holder) is dict:
-            key = part
+            key = part if part in holder else next((one for one in holder if json_key(one) == part), part)
         else:
             raise Misfit(f"the state has nothing at {part!r}")
     holder[key] = value

@@ -21,7 +21,7 @@ from swarm._model import codecs
 from swarm._model.classes import Adapted, Field, ModelRecord, Record, record_for
 from swarm._model.codecs import SCALARS, Codec, Misfit, NoneType
 from swarm._model.limits import Limits
-from swarm._model.plain import pack
+from swarm._model.plain import NOT_FINITE, json_key, pack
 from swarm._model.unions import Union
 
 _LEAVES = (datetime.datetime, datetime.date, datetime.time, datetime.timedelta, uuid.UUID, decimal.Decimal)
@@ -66,6 +66,8 @@ class _Untyped(Codec):
         if self._loose and isinstance(value, set | frozenset):
             return self._set.dump(value, room)
         codec = codec_for(kind, loose=True)
+        if codec is LOOSE:  # a bare object(), such as a sentinel
+            codec = codecs.Unstorable(kind.__name__)
         if isinstance(codec, codecs.Unstorable):
             for scalar in (str, int, float):
                 if isinstance(value, scalar):
@@ -250,13 +252,26 @@ def load_like(example: Any, plain: Any) -> Any:
     kind = type(example)
     if isinstance(example, dict) and type(plain) is dict:
         pairs = dict(zip(LOOSE.dump(dict.fromkeys(example), 1), example.items(), strict=False))
-        parts = [(pairs.get(key, (key, None)), item) for key, item in plain.items()]
+        pairs = {json_key(key): pair for key, pair in pairs.items()} | pairs  # in JSON every key is text
+        kinds = set(map(type, example))
+        keys = codecs.Table(codec_for(kinds.pop(), loose=True) if len(kinds) == 1 else LOOSE, LOOSE)
+        parts = [(pairs.get(key) or (*keys.load({key: None}), None), item) for key, item in plain.items()]
         return {key: load_like(like, item) for (key, like), item in parts}
     if kind in (list, tuple, set, frozenset) and type(plain) is list:
-        likes = list(example) or [None]
-        return kind(load_like(likes[min(index, len(likes) - 1)], item) for index, item in enumerate(plain))
+        return kind(map(load_like, _likes(list(example) or [None], plain), plain))
+    if kind is bytes or (kind in (float, int) and plain in NOT_FINITE):  # JSON spells these as text
+        return codec_for(bytes if kind is bytes else float).load(plain)
     codec = LOOSE if kind in SCALARS else codec_for(kind, loose=True)
     return (LOOSE if isinstance(codec, codecs.Unstorable) else codec).load(plain)
+
+
+def _likes(examples: list[Any], items: list[Any]) -> abc.Iterator[Any]:
+    """An item that has only moved stays what it was. Any other is like the one whose place it has."""
+    spelt = [pack(LOOSE.dump(example, sys.maxsize)) for example in examples]
+    places = {data: place for place, data in enumerate(spelt)}
+    for index, data in enumerate(map(pack, items)):
+        place = min(index, len(examples) - 1)
+        yield examples[place if spelt[place] == data else places.get(data, place)]
 
 
 def resolve(annotation: Any, function: Callable[..., Any], scope: Mapping[str, Any]) -> Any:

@@ -16,7 +16,7 @@ from typing import Annotated, Any, Self
 import msgspec
 
 from swarm._model.patch import EXTEND, Edit, diff
-from swarm._model.plain import jsonable, pack
+from swarm._model.plain import NOT_FINITE, jsonable, pack
 
 NoneType = type(None)
 SCALARS = frozenset({str, int, float, bool, NoneType, bytes})
@@ -114,7 +114,7 @@ class Scalar(Codec):
     def load(self, plain: Any) -> Any:
         if type(plain) is self.shape:
             return plain
-        if self.shape is float and plain in ("NaN", "Infinity", "-Infinity"):  # as JSON spells them
+        if self.shape is float and plain in NOT_FINITE:
             return float(plain)
         if self.shape is bytes and type(plain) is str:
             try:
@@ -331,7 +331,10 @@ class Table(Codec):
             return plain
         if self.key.name == "Any":
             raise Misfit(f"a {type(key).__name__} as a key would not come back as one; annotate the dict's keys")
-        return json.dumps(jsonable(plain))
+        text = json.dumps(jsonable(plain))
+        if "0x" in text:  # it may hold an integer too long for JSON, which would not load
+            self._load_key(text)
+        return text
 
     def load(self, plain: Any) -> Any:
         if type(plain) is not dict:

@@ -22,6 +22,8 @@ T = TypeVar("T")
 
 # MessagePack has no room for integers past 64 bits, nor for the lone surrogates that real file names hold.
 _BIG_INT, _ODD_TEXT = 1, 2
+_TOO_LONG = 10**4300  # from here on Python neither writes nor reads an integer in decimal
+NOT_FINITE = ("NaN", "Infinity", "-Infinity")  # as our JSON spells them
 
 
 def _extend(value: Any) -> Any:
@@ -114,12 +116,14 @@ class Reader(Generic[T]):
 
 def jsonable(value: Any) -> Any:
     """Plain data or a public Struct, with what JSON lacks spelt as text: bytes in base64, "NaN" and "Infinity"."""
-    if value is None or isinstance(value, str | int):
+    if value is None or isinstance(value, str):
         return value
+    if isinstance(value, int):
+        return value if abs(value) < _TOO_LONG else hex(value)
     if isinstance(value, float):
         return value if math.isfinite(value) else json.dumps(value)
     if isinstance(value, dict):
-        return {key if type(key) is str else _json_key(key): jsonable(item) for key, item in value.items()}
+        return {key if type(key) is str else json_key(key): jsonable(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [jsonable(item) for item in value]
     if isinstance(value, msgspec.Struct):
@@ -133,7 +137,7 @@ def jsonable(value: Any) -> Any:
     raise TypeError(f"{type(value).__name__} is not plain data")
 
 
-def _json_key(key: Any) -> str:
+def json_key(key: Any) -> str:
     spelt = jsonable(key)
     return spelt if isinstance(spelt, str) else json.dumps(spelt)
 

@@ -11,7 +11,7 @@ from swarm._model import codecs
 from swarm._model.annotations import codec_for
 from swarm._model.classes import Record
 from swarm._model.codecs import TYPE, VALUE, Codec, Misfit, NoneType
-from swarm._model.plain import jsonable
+from swarm._model.plain import NOT_FINITE, json_key, jsonable
 from swarm._model.unions import Union
 
 Schema = dict[str, Any]
@@ -34,6 +34,8 @@ def schema_of(codec: Codec, within: tuple[Codec, ...] = ()) -> Schema:
             return {"type": _TYPES[shape]}
         case codecs.Choice():
             return {"enum": [jsonable(spelt) for _, spelt in codec.pairs]}
+        case codecs.Leaf() if issubclass(codec.kind, enum.Flag):  # its members combine
+            return {"type": "integer"}
         case codecs.Leaf() if issubclass(codec.kind, enum.Enum):
             return {"enum": [jsonable(member.value) for member in codec.kind]}
         case codecs.Leaf():
@@ -69,8 +71,9 @@ def schema_like(plain: Any, *, whole: bool = True) -> Schema:
     if plain is None:
         return {}
     if isinstance(plain, dict):
-        fields = {key: schema_like(item, whole=False) for key, item in plain.items() if isinstance(key, str)}
-        fixed = whole and 0 < len(fields) == len(plain)  # a decision is final, so a slip must be caught before it
+        fields = {json_key(key): schema_like(item, whole=False) for key, item in plain.items()}
+        # A decision is final, so a slip must be caught before it.
+        fixed = whole and all(isinstance(key, str) for key in plain)
         return {"type": "object", "properties": fields, "required": list(fields) if fixed else []}
     if isinstance(plain, list):
         kinds = {type(item) for item in plain}
@@ -88,7 +91,12 @@ def _validator() -> Any:
         formats.checks(name, Misfit)(lambda value, load=load: load(value) is not None)
     rules = jsonschema.Draft202012Validator
     whole = rules.TYPE_CHECKER.redefine("integer", lambda _, value: type(value) is int)  # 1.0 is no int to a codec
-    validator = jsonschema.validators.extend(rules, type_checker=whole)  # type: ignore[no-untyped-call]
+
+    def of_type(validator: Any, wanted: Any, value: Any, schema: Schema) -> Any:
+        is_float = wanted == "number" and value in NOT_FINITE
+        return () if is_float else rules.VALIDATORS["type"](validator, wanted, value, schema)
+
+    validator = jsonschema.validators.extend(rules, {"type": of_type}, type_checker=whole)  # type: ignore[no-untyped-call]
     return functools.partial(validator, format_checker=formats)
 
 

@@ -78,3 +78,21 @@ def test_help_lists_every_command_and_version_names_the_release(project):
     listed = {line.split()[0] for line in project.swarm("--help").stdout.splitlines() if line.startswith("  ")}
     assert {"init", "run", "inspect", "approve", "memory", "diff", "chaos", "serve", "worker"} <= listed
     assert project.swarm("--version").stdout == f"swarm {version('swarm-runtime')}\n"
+
+
+def test_an_integer_too_long_for_decimal_is_shown_in_hexadecimal(project):
+    source = """
+        from swarm import Swarm
+
+        app = Swarm("sums")
+
+        @app.supervisor()
+        async def lead(step, message):
+            step.findings["longest"] = 10**4300 - 1
+            step.finish(-(10**4300))
+    """
+    project.write("sums.py", source)
+    assert project.swarm("run", "sums.py:app", "--id", "r").returncode == 0
+    assert int(project.json("list")[0]["result"], 16) == -(10**4300)
+    assert project.json("inspect", "--full")["findings"] == {"longest": 10**4300 - 1}
+    assert project.swarm("diff", "r@0", "r").returncode == 0

@@ -1,5 +1,8 @@
 import asyncio
+import enum
 import logging
+import math
+from decimal import Decimal
 
 import pydantic
 import pytest
@@ -7,6 +10,7 @@ from msgspec import Struct
 
 from swarm import NotFound, Refused, Runtime, Start, Swarm
 from tests.control.apps import Later, state_when, team, traced
+from tests.core.apps import alone
 from tests.support import eventually
 
 
@@ -260,3 +264,57 @@ async def test_a_step_cannot_swallow_its_wait(pace):
         assert (await run.wait()).reason == "approval"
         await runtime.approve(run.id)
         assert await run.result() == ["approved"]
+
+
+class Access(enum.Flag):
+    READ = 1
+    WRITE = 2
+
+
+class Grant(Struct):
+    days: int
+    cap: float | None = math.inf
+    access: Access = Access.READ | Access.WRITE
+
+
+class Refund(Struct):
+    order: int
+
+
+class Charge(Struct):
+    order: int
+
+
+@pytest.mark.parametrize(
+    ("shown", "typed", "meant"),
+    [
+        ({17: Decimal(5), 18: Decimal(6)}, {"17": "5", "18": "3"}, {17: Decimal(5), 18: Decimal(3)}),
+        ({17: 5}, {"19": 5}, {19: 5}),
+        ({"n": 1, "seal": b"x"}, {"n": 2, "seal": "eA=="}, {"n": 2, "seal": b"x"}),
+        ({"n": 1, "cap": math.inf}, {"n": 2, "cap": "Infinity"}, {"n": 2, "cap": math.inf}),
+        (Grant(1), {"days": 2, "cap": "Infinity", "access": 3}, Grant(2)),
+        ([Refund(1), Charge(2)], [{"order": 2}], [Charge(2)]),
+        ([Refund(1), Charge(1)], [{"order": 1}, {"order": 1}], [Refund(1), Charge(1)]),
+        ([1, "a"], ["b", "a"], ["b", "a"]),
+    ],
+)
+async def test_a_payload_that_is_edited_as_json_keeps_the_types_of_its_parts(shown, typed, meant):
+    async def lead(step, message):
+        step.finish(repr((await step.approval("Go?", shown)).payload))
+
+    async with Runtime(alone(lead), home=None) as runtime:
+        run = await runtime.start()
+        await run.wait()
+        await runtime.approve(run.id, payload=typed)
+        assert (await run.wait()).result == repr(meant)
+
+
+async def test_an_edit_is_checked_under_keys_that_are_no_text():
+    async def lead(step, message):
+        await step.approval("Go?", {17: 5})
+
+    async with Runtime(alone(lead), home=None) as runtime:
+        run = await runtime.start()
+        await run.wait()
+        with pytest.raises(Refused, match="'five' is not of type"):
+            await runtime.approve(run.id, payload={"17": "five"})

@@ -199,3 +199,16 @@ async def test_a_step_that_was_open_keeps_its_calls_and_its_reads_unless_they_ar
 async def _is_past(runtime, checkpoint):
     state = await runtime.inspect("first")
     return state.status == "waiting" and state.checkpoint > checkpoint
+
+
+async def test_set_reaches_under_a_key_that_is_a_number(home):
+    app = new_app("ledger", "lockstep")
+
+    @app.supervisor(state=dict[int, list[int]])
+    async def lead(step, message: Start[None]) -> None:
+        step.state[17] = [1, 2]
+
+    async with Runtime(app, home=home) as runtime:
+        await (await runtime.start(id="first")).wait()
+        await (await runtime.fork("first", set={"agents.supervisor.17.0": 9}, id="second")).wait()
+        assert (await runtime.inspect("second", full=True)).agents == {"supervisor": {17: [9, 2]}}
