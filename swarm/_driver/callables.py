@@ -8,11 +8,12 @@ import typing
 import weakref
 from collections.abc import Awaitable, Callable, Coroutine
 from decimal import Decimal
+from types import MethodType
 from typing import Any
 
 from msgspec import Struct
 
-from swarm._driver.context import dollars
+from swarm._driver.context import declared_cost, dollars
 from swarm._model.annotations import LOOSE, codec_for, codec_given, resolve
 from swarm._model.classes import Record
 from swarm._model.codecs import SCALARS, TYPE, Codec, Misfit, Unstorable, each, in_order, too_deep
@@ -69,12 +70,12 @@ _known: weakref.WeakKeyDictionary[Any, tuple[str, Codec | _Generic, bool]] = wea
 def request_for(
     function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], scope: Any, room: int, *, once: bool
 ) -> Request:
-    worst = getattr(function, "_swarm_max_cost", None)
+    worst = declared_cost(function)
     while isinstance(function, functools.partial):  # its arguments are part of the match
         args, kwargs = (*function.args, *args), {**function.keywords, **kwargs}
         function = function.func
-        worst = getattr(function, "_swarm_max_cost", None) if worst is None else worst
-    target = getattr(function, "__func__", function)
+        worst = declared_cost(function) if worst is None else worst
+    target = function.__func__ if type(function) is MethodType else function
     try:
         name, returns, is_async = _known[target]
     except (KeyError, TypeError):
@@ -100,14 +101,19 @@ def request_for(
     return Request(name, arguments, function, args, kwargs, returns, is_async, once, worst)
 
 
+def name_of(function: Any) -> str:
+    """Not its module, which differs between `python app.py`, `swarm run app.py:app` and an edited copy of the file."""
+    name = getattr(function, "__qualname__", None)  # a proxy answers with another proxy
+    return (name if isinstance(name, str) else type(function).__qualname__).rpartition("<locals>.")[2]
+
+
 def _describe(function: Any, scope: Any) -> tuple[str, Codec | _Generic, bool]:
     if not callable(function):
         if inspect.iscoroutine(function):
             function.close()
         raise Fail("pass the function and its arguments, as in step.call(fetch, url), not step.call(fetch(url))")
     body = function if inspect.isroutine(function) or isinstance(function, type) else function.__call__
-    # Not its module, which differs between `python app.py`, `swarm run app.py:app` and an edited copy of the file.
-    name = getattr(function, "__qualname__", type(function).__qualname__).rpartition("<locals>.")[2]
+    name = name_of(function)
     if name == "<lambda>":
         raise Fail("a lambda cannot be a call: what it captures is no part of the match. Use a def, with arguments")
     try:

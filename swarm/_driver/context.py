@@ -67,10 +67,16 @@ def max_cost(usd: float | Decimal | Callable[..., float | Decimal]) -> Callable[
         dollars(usd, "max_cost")
 
     def declare(function: F) -> F:
-        function._swarm_max_cost = usd  # type: ignore[attr-defined]
+        function._swarm_max_cost = (usd,)  # type: ignore[attr-defined]
         return function
 
     return declare
+
+
+def declared_cost(function: object) -> Any:
+    """What `max_cost` was given, or None. It is kept in a tuple, since a mock or a proxy has every attribute."""
+    declared = getattr(function, "_swarm_max_cost", None)
+    return declared[0] if type(declared) is tuple else None
 
 
 def _local(name: str) -> Any:

@@ -135,6 +135,7 @@ class Swarm:
         scope = {} if frame.f_locals is frame.f_globals else dict(frame.f_locals)
 
         def define(function: F) -> F:
+            _require(hasattr(function, "__name__"), f"a role is an `async def` with a name; got {function!r}")
             role = name or function.__name__
             _require(inspect.iscoroutinefunction(function), f"{function.__name__} must be an `async def`")
             try:

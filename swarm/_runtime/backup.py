@@ -51,10 +51,12 @@ def _begin(folder: Path, home: Path | None) -> tuple[Path, bool]:
     """The folder in full, and whether we made it."""
     remedy = "name a folder that is new or empty"
     try:
-        folder = folder.expanduser().resolve()
+        folder = folder.resolve()
         if home is not None and folder.is_relative_to(home.resolve()):
             raise Refused(f"{folder} is inside the home that it would back up; name a folder outside it")
         made = not folder.exists()
+        if (folder / _UNFINISHED).is_dir():
+            raise Refused(f"{folder} holds a backup that was cut short, or is under way; delete it, or {remedy}")
         if not made and (not folder.is_dir() or any(folder.iterdir())):
             raise Refused(f"{folder} already holds something, and a backup never overwrites; {remedy}")
         (folder / _UNFINISHED).mkdir(parents=True)  # of two backups to one folder, this lets only one through

@@ -1,8 +1,10 @@
 """Checks on what callers pass in. Each refuses before anything has changed."""
 
+import os
 import re
 import secrets
 from decimal import Decimal
+from pathlib import Path
 
 from swarm._driver.context import dollars
 from swarm._model.errors import Fail, Refused, is_count
@@ -42,3 +44,12 @@ def counts(**values: object) -> None:
     for name, value in values.items():
         if value is not None and not (is_count(value, 0) and isinstance(value, int) and value < 2**62):
             raise Refused(f"{name} must be a whole number, 0 or more; got {value!r}")
+
+
+def folder(given: object, what: str) -> Path:
+    if not isinstance(given, str | os.PathLike) or not os.fspath(given) or "\0" in str(given):
+        raise Refused(f"{what} needs the path of a folder")
+    try:
+        return Path(given).expanduser()
+    except RuntimeError:
+        raise Refused(f"{what} needs the path of a folder, and {given} names no user's home; spell it out") from None

@@ -6,7 +6,6 @@ import contextvars
 import functools
 import os
 from collections.abc import Callable, Coroutine, Iterator
-from pathlib import Path
 from types import TracebackType
 from typing import Any, Self, TypeVar
 
@@ -53,7 +52,7 @@ class Lifetime:
         if app is not None:
             app._check()
         self._app = app
-        self._home = None if home is None else Path(home).expanduser()
+        self._home = None if home is None else checks.folder(home, "a home")
         self._store = store
         self._adopt = adopt
         self._resources = resources

@@ -131,7 +131,7 @@ class Upkeep(Lifetime):
 
         names = [checks.run_id(id) for id in ids]
         url = to if isinstance(to, str) and to.startswith(("postgresql://", "postgres://")) else None
-        home = None if url else await asyncio.to_thread(_path(to, "a copy").expanduser().absolute)
+        home = None if url else await asyncio.to_thread(_path(to, "a copy").absolute)
         source = await self._database()
         await source.read(lambda tx: copying.chosen(tx, names, live=False))  # a refusal leaves no new home behind
 
@@ -151,8 +151,6 @@ class Upkeep(Lifetime):
 
 
 def _path(given: object, what: str) -> Path:
-    if not isinstance(given, str | os.PathLike) or not os.fspath(given) or "\0" in str(given):
-        raise Refused(f"{what} needs the path of a folder to go to")
     if re.search(r"://|^postgres(ql)?:|password=", str(given)):  # never shown: it may hold a password
         raise Refused(f"{what} cannot go to that address; name a folder, or use `swarm copy --to postgresql://...`")
-    return Path(given)
+    return checks.folder(given, what)

@@ -16,7 +16,8 @@ _ADVICE = {
     "set_order": "Cause: a set's order, or hash(). The step does the same only under the same PYTHONHASHSEED, and each "
     "process has its own. Iterate over sorted(...).",
     "unknown": "The usual causes: a global, a clock, random or a set's order; a file read outside step.call; a call "
-    "that changes its arguments or a global; or relying on the order in which concurrent calls finish.",
+    "that changes its arguments or a global; keeping the error of a call that later succeeded, as in a count of tries; "
+    "or relying on the order in which concurrent calls finish.",
 }
 
 

@@ -7,6 +7,7 @@ from typing import Any, cast
 
 from msgspec import Struct
 
+from swarm._driver.callables import name_of
 from swarm._driver.driver import Driver
 from swarm._driver.execution import Execution
 from swarm._driver.flight import Flight
@@ -88,6 +89,9 @@ async def run_step(
         raise Refused(f"run_step takes the app first, then the agent and its message; got {type(app).__name__}")
     if not is_count(attempt, 1):
         raise Refused(f"attempt must be a whole number, 1 or more; got {attempt!r}")
+    for name, given in {"findings": findings, "calls": calls, "approvals": approvals, "topics": topics}.items():
+        if not isinstance(given, Mapping | None):
+            raise Refused(f"{name} must be a dict; got {type(given).__name__}")
     address, snapshot = _stage(app, agent, message, state, findings or {}, sender)
     machine = Machine(app, Loaded(snapshot=snapshot), 0.0)
     open = machine.steps.by_address[address]
@@ -147,7 +151,7 @@ class _Unstored(Driver):
 class _Fakes(Probe):
     def __init__(self, calls: Mapping[Any, Any]) -> None:
         self.made: list[tuple[str, tuple[Any, ...], dict[str, Any]]] = []
-        self._answers = {_name(function): answer for function, answer in calls.items()}
+        self._answers = {key if isinstance(key, str) else name_of(key): answer for key, answer in calls.items()}
 
     async def call(self, call: Flight, make: Callable[[], Awaitable[Any]]) -> Any:
         request, execution = call.request, call.execution
@@ -167,12 +171,6 @@ class _Fakes(Probe):
             return bounded(request.returns.dump(value, execution.limits.nesting), execution.limits)
         except Misfit as misfit:
             execution.fail(f"the call of {request.name}: {misfit.describe('result')}")
-
-
-def _name(function: Any) -> str:
-    """As a call's record spells it."""
-    name: str = getattr(function, "__qualname__", type(function).__qualname__)
-    return function if isinstance(function, str) else name.rpartition("<locals>.")[2]
 
 
 def _stage(

@@ -1,15 +1,18 @@
 """Everyday ways of writing Python that a rerun could get wrong."""
 
 import dataclasses
+import functools
 import types
 import uuid
 from decimal import Decimal
 from typing import Self, TypeVar
+from unittest.mock import AsyncMock, Mock
 
 import pydantic
+import pytest
 from msgspec import Struct
 
-from swarm import Runtime, Start
+from swarm import Refused, Runtime, Start
 from tests.core.apps import alone, outcome
 
 T = TypeVar("T")
@@ -116,3 +119,37 @@ async def test_a_generic_result_takes_its_type_from_the_call():
         step.finish([line == Line("a"), await step.call(line.renamed, "b") == Line("b")])
 
     assert (await outcome(alone(lead))).result == [True, True]
+
+
+async def test_a_mock_or_a_proxy_can_be_a_call():
+    class Proxy:
+        def __getattr__(self, name):
+            if name in ("__wrapped__", "__signature__"):
+                raise AttributeError(name)
+            return Proxy()
+
+        def __call__(self, n):
+            return n
+
+    mocks = [AsyncMock(return_value=1), Mock(return_value=2)]
+
+    async def lead(step, message):
+        step.finish([await step.call(function, 3) for function in (*mocks, Proxy())])
+
+    assert (await outcome(alone(lead))).result == [1, 2, 3]
+    assert [mock.call_count for mock in mocks] == [1, 1]
+
+
+async def test_a_sentinel_fails_its_step_at_once_and_is_named():
+    async def lead(step, message):
+        step.findings["seen"] = {"last": object()}
+
+    assert "findings['seen']['last']: object cannot be stored" in (await outcome(alone(lead))).error
+
+
+def test_a_role_needs_a_function_with_a_name():
+    async def lead(prefix, step, message):
+        pass
+
+    with pytest.raises(Refused, match="with a name"):
+        alone(functools.partial(lead, "a"))

@@ -126,3 +126,22 @@ async def test_topics_are_backed_up_without_checkpoints_and_memory_without_a_hom
         await runtime.backup(tmp_path / "from-memory")
     async with Runtime(home=tmp_path / "from-memory") as runtime:
         assert await runtime.inspect("r") == state
+
+
+async def test_a_backup_that_was_killed_is_named_as_such(home, tmp_path):
+    (tmp_path / "kept/unfinished").mkdir(parents=True)
+    async with Runtime(relay("lockstep", []), home=home) as runtime:
+        await finished(runtime, "r")
+        with pytest.raises(Refused, match="cut short"):
+            await runtime.backup(tmp_path / "kept")
+
+
+@pytest.mark.parametrize("folder", ["", 3, "~no-such-user/runs"])
+async def test_what_is_no_folder_is_refused_as_a_home_a_backup_and_a_copy(folder):
+    with pytest.raises(Refused, match="path of a folder"):
+        Runtime(home=folder)
+    async with Runtime(home=None) as runtime:
+        with pytest.raises(Refused, match="path of a folder"):
+            await runtime.backup(folder)
+        with pytest.raises(Refused, match="path of a folder"):
+            await runtime.copy(to=folder)

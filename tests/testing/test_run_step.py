@@ -126,6 +126,7 @@ async def test_approvals_are_decided_and_topics_recalled():
         ("clerc", Order("tea"), {}, "did you mean 'clerk'"),
         (clerk, "tea", {}, "message"),
         (clerk, Order("tea"), {"state": {"sold": 3}}, "state"),
+        (clerk, Order("tea"), {"calls": [3]}, "calls must be a dict"),
         (packer, Order("tea"), {}, "give it a list"),
         (clerk, Start(None), {}, "does not take Start"),
     ],
