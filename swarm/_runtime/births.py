@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import secrets
+from collections import deque
 from collections.abc import Mapping
 from decimal import Decimal
 from typing import Any
@@ -27,6 +28,8 @@ from swarm._model.role import SUPERVISOR
 from swarm._store import control, history, runs
 from swarm._store.database import Transaction
 from swarm._store.runs import Origin, RunRow
+
+_Answer = tuple[tuple[str, int, bytes], Called | Decided]  # a record, after its run, its step and what it answers
 
 
 class Birth(Struct):
@@ -116,9 +119,9 @@ def inheritance(tx: Transaction, row: RunRow) -> Inheritance | None:
     """
     if row.parent is None:
         return None
-    ahead: list[Called | Decided] = []
-    aside: list[Called | Decided] = []
-    behind: list[Called | Decided] = []
+    ahead: list[_Answer] = []
+    aside: list[_Answer] = []
+    behind: list[_Answer] = []
     kinds = ["once", "call", "decided", "revived"] if row.origin().recorded else ["once"]
     before = 2**62  # the parent's past holds what this ancestor recorded before that checkpoint
     for ancestor in runs.lineage(tx, row)[1:]:
@@ -129,17 +132,25 @@ def inheritance(tx: Transaction, row: RunRow) -> Inheritance | None:
         if before < 2**62:
             aside += _answers(history.records(tx, ancestor, ["once"]), uid)[sum(map(_is_once, past)) :]
         before = min(before, ancestor.forked_at or 0)
-    found = ahead + aside + behind
+    found = _as_asked(ahead + aside + behind)
     own = history.records(tx, row, ["once", "call", "decided"]) if found else []
     return Inheritance(found, {one.source for _, _, one in own if isinstance(one, Called | Decided) and one.source})
 
 
-def _answers(rows: list[tuple[int, int, Record]], uid: str) -> list[Called | Decided]:
-    return [one for _, one in _valid(rows, uid) if isinstance(one, Called | Decided)]
+def _answers(rows: list[tuple[int, int, Record]], uid: str) -> list[_Answer]:
+    return [((uid, step, one.slot[0]), one) for step, one in _valid(rows, uid) if isinstance(one, Called | Decided)]
 
 
-def _is_once(record: Record) -> bool:
-    return isinstance(record, Called) and record.once
+def _as_asked(answers: list[_Answer]) -> list[Called | Decided]:
+    """Equal calls that a step made together were recorded as they returned, but are asked for as they began."""
+    equals: dict[tuple[str, int, bytes], deque[Called | Decided]] = {}
+    for group, record in sorted(answers, key=lambda answer: answer[1].slot[1]):
+        equals.setdefault(group, deque()).append(record)
+    return [equals[group].popleft() for group, _ in answers]
+
+
+def _is_once(answer: _Answer) -> bool:
+    return isinstance(answer[1], Called) and answer[1].once
 
 
 def _valid(rows: list[tuple[int, int, Record]], uid: str) -> list[tuple[int, Record]]:

@@ -1,3 +1,5 @@
+import asyncio
+
 import pytest
 
 from swarm import Refused, Runtime, Start, Step
@@ -127,3 +129,30 @@ async def test_a_replay_is_refused_if_the_input_no_longer_fits(home):
         with pytest.raises(Refused, match="input does not fit"):
             await runtime.replay("first", app=newsroom("lockstep", []))
         assert len(await runtime.list()) == 1
+
+
+@pytest.mark.parametrize("how", ["call", "call_once"])
+async def test_equal_calls_made_together_keep_their_own_answers_whichever_returned_first(how, pace, home):
+    app, made = new_app("sampler", pace), []
+
+    async def sample(prompt: str) -> int:
+        made.append(prompt)
+        number = len(made)
+        await asyncio.sleep(0.03 / number)
+        return number
+
+    @app.supervisor()
+    async def lead(step: Step[None], message: Start[None]) -> None:
+        samples = await asyncio.gather(*(getattr(step, how)(sample, "same") for _ in range(3)))
+        decisions = await asyncio.gather(step.approval("Go?"), step.approval("Go?"))
+        step.finish([samples, [bool(decision) for decision in decisions]])
+
+    async with Runtime(app, home=home) as runtime:
+        run = await runtime.start(id="first")
+        await run.wait()
+        await runtime.approve("first", "a2")
+        await run.wait()
+        await runtime.reject("first", "a1")
+        assert await run.result() == [[1, 2, 3], [False, True]]
+        assert await (await runtime.replay("first", recorded=True)).result() == await run.result()
+        assert len(made) == 3
