@@ -93,7 +93,9 @@ class Run:
                     if row.status in ("queued", "interrupted") or row.owner == owner.me:
                         raise error
                     del owner.errors[self.id]  # another process has taken it on
-                at_rest = row.status == "waiting" or (row.status == "interrupted" and not lookout.will_take(row))
+                overdue = row.wake_at is not None and row.wake_at <= owner.host.clock.now()
+                goes_on = (overdue or row.status == "interrupted") and lookout.will_take(row)
+                at_rest = row.status in ("waiting", "interrupted") and not goes_on
                 if row.status in ENDED or (at_rest and not ended):
                     return state
                 if self.id not in owner.drivers and self.id not in owner.errors:

@@ -55,7 +55,8 @@ async def test_an_approval_expires_only_when_the_test_advances_the_clock(swarm_r
         run = await runtime.start("ask")
         assert (await run.wait()).approvals[0].status == "pending"
         swarm_clock.advance(DAY)
-        assert await run.result() is False
+        state = await run.wait()
+        assert (state.status, state.result) == ("completed", False)
 
 
 async def test_a_clock_is_attached_before_entering_and_never_goes_back():
