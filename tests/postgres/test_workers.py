@@ -1,6 +1,8 @@
 """`swarm worker`, as real processes that get real signals."""
 
 import signal
+import subprocess
+import sys
 
 import pytest
 
@@ -55,6 +57,31 @@ def test_a_worker_drains_on_sigterm_and_hands_over_without_waiting_for_a_lease(g
     gated.write("second", "")
     assert state(gated, "completed")["result"] == [old.pid, new.pid]
     assert gated.lines("calls") == [f"first {old.pid}", f"second {new.pid}"]
+
+
+@pytest.mark.parametrize("ending", [signal.SIGKILL, signal.SIGTERM])
+def test_runs_that_lost_their_worker_go_before_a_backlog(gated, cluster, ending):
+    gated.env["SWARM_STORE"] = store = cluster.store(lease=1)
+    old = gated.spawn("run", "app.py:app", "--id", "r", "--grace", 0)
+    until(lambda: gated.lines("calls"))
+    old.send_signal(ending)
+    state(gated, "interrupted")
+    script = """
+        import asyncio, sys
+        from app import app
+        from swarm import Runtime
+
+        async def main():
+            async with Runtime(app, store=sys.argv[1]) as runtime:
+                for _ in range(40):
+                    await runtime.start(detach=True)
+
+        asyncio.run(main())
+    """
+    subprocess.run([sys.executable, gated.write("fill.py", script), store], cwd=gated.path, check=True)
+    new = gated.spawn("worker", "app.py:app", "--max-runs", 2)
+    until(lambda: gated.lines("calls").count(f"first {new.pid}") == 2)
+    assert gated.json("inspect", "r")["status"] == "running"
 
 
 def test_a_frozen_worker_that_wakes_up_commits_nothing(gated, cluster):
