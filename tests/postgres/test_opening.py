@@ -33,6 +33,8 @@ async def refusal(store):
         ("postgresql://u:SECRET%ff@127.0.0.1:{port}/db", "malformed"),
         ("postgresql://127.0.0.1:SECRET/db", "malformed"),
         ("postgresql://127.0.0.1:{port}/db?password=a&SECRET", "malformed"),
+        ("postgresql://u@127.0.0.1:{port}/db&password=SECRET", "malformed"),
+        ("postgresql://127.0.0.1:{port}/db;user=u;Password=SECRET", "malformed"),
         ("postgresql://u:SECRET@127.0.0.1:{port}/db?schema=a;b", "schema"),
         ("postgresql://u:SECRET@127.0.0.1:{port}/db?lease=nan", "lease"),
         ("postgresql://u:SECRET@127.0.0.1:{port}/db?sslmode=maybe", "sslmode"),

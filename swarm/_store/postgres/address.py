@@ -39,7 +39,9 @@ class Address:
             given = {key: str(value) for key, value in conninfo_to_dict(f"{head}?{theirs}").items()}
         except (psycopg.Error, UnicodeError):
             given = None
-        if given is None or not re.fullmatch(r"\d{0,5}(,\d{0,5})*", given.get("port", "")):
+        # After a mistyped separator, as in /db&password=..., the password would be part of a name that messages show.
+        astray = any("password=" in value.lower() for key, value in (given or {}).items() if "password" not in key)
+        if given is None or astray or not re.fullmatch(r"\d{0,5}(,\d{0,5})*", given.get("port", "")):
             raise Refused(
                 f"the store's URL is malformed; write it as {_FORM}, with % as %25, and after a ? only schema, lease "
                 "and libpq's parameters"
