@@ -9,6 +9,7 @@ from pydantic_ai import ModelResponse, RequestUsage
 from pydantic_ai.models import Model
 from pydantic_ai.models.fallback import FallbackModel
 from pydantic_ai.models.wrapper import WrapperModel
+from pydantic_ai.providers import infer_provider_class
 
 from swarm._driver.context import spend
 from swarm._model.errors import Fail, Refused, is_amount
@@ -47,6 +48,7 @@ class Tariff:
         if not isinstance(prices, Mapping) or not all(isinstance(price, Price) for price in prices.values()):
             raise Refused(f'prices= takes {{"model": Price(input=..., output=...)}}; got {prices!r}')
         self._given = dict(prices)
+        self._providers = {name: _provider_of(name) for name in prices}
 
     def require(self, model: Model) -> None:
         """Fail before anything is sent, since a budget cannot hold a cost that nobody knows."""
@@ -66,9 +68,9 @@ class Tariff:
     def charge(self, model: Model, response: ModelResponse, asked_bytes: int) -> None:
         for attempt in response.failed_attempts or ():  # an answer that a fallback turned down was paid for too
             if attempt.usage is not None:
-                member = _serving(model, attempt.model_name)
+                member = _serving(model, attempt.model_name, attempt.provider_name)
                 _spend(member, self._cost(member, attempt.usage), attempt.usage)
-        member, usage = _serving(model, response.model_name), response.usage
+        member, usage = _serving(model, response.model_name, response.provider_name), response.usage
         if usage.unmeasured_requests or not usage.total_tokens:  # the server did not count: that is not free either
             usage = _usage(asked_bytes // _BYTES_PER_TOKEN, len(pack(spell(response.parts))) // _BYTES_PER_TOKEN)
             _spend(member, self._cost(member, usage), usage)
@@ -77,11 +79,17 @@ class Tariff:
             usage.cost = self._cost(member, usage, response)
             _spend(member, usage.cost, usage)
 
+    def _given_for(self, model: Model) -> Price | None:
+        """A name may be free on a local server and dear elsewhere, so a price that names a provider is its alone."""
+        for name, provider in self._providers.items():
+            if name.partition(":")[2] == model.model_name and isinstance(model.provider, provider):
+                return self._given[name]
+        return self._given.get(model.model_id) or self._given.get(model.model_name)
+
     def _cost(self, model: Model, usage: RequestUsage, response: ModelResponse | None = None) -> Decimal | None:
-        for name, price in self._given.items():
-            if model.model_name in (name, name.partition(":")[2]):
-                dollars = Decimal(str(price.input)) * usage.input_tokens
-                return (dollars + Decimal(str(price.output)) * usage.output_tokens) / 1_000_000
+        if (price := self._given_for(model)) is not None:
+            dollars = Decimal(str(price.input)) * usage.input_tokens
+            return (dollars + Decimal(str(price.output)) * usage.output_tokens) / 1_000_000
         if usage.cost is not None:  # a gateway said what it charged
             return usage.cost
         asked = ModelResponse(
@@ -95,15 +103,23 @@ class Tariff:
         return None
 
 
+def _provider_of(name: str) -> tuple[type, ...]:
+    prefix, colon, _ = name.partition(":")
+    try:
+        return (infer_provider_class(prefix),) if colon else ()
+    except (ValueError, ImportError):  # a model's own name may hold a colon, as llama3:8b does
+        return ()
+
+
 def _usage(input_tokens: int, output_tokens: int) -> RequestUsage:
     return RequestUsage(input_tokens=input_tokens, output_tokens=output_tokens)
 
 
-def _serving(model: Model, answered_as: str | None) -> Model:
+def _serving(model: Model, answered_as: str | None, provider: str | None) -> Model:
     """Providers answer under a longer name than they were asked by, such as one with a date."""
     known = list(members(model))
     alike = [member for member in known if (answered_as or "").startswith(member.model_name)]
-    return max(alike, key=lambda member: len(member.model_name), default=known[0])
+    return max(alike, key=lambda member: (member.system == provider, len(member.model_name)), default=known[0])
 
 
 def _spend(model: Model, usd: Decimal | None, usage: RequestUsage) -> None:

@@ -8,6 +8,7 @@ from pydantic_ai import Agent, ModelHTTPError
 from pydantic_ai.capabilities import ModelFallback
 from pydantic_ai.models.fallback import FallbackModel
 from pydantic_ai.models.openai import OpenAIChatModel
+from pydantic_ai.providers.ollama import OllamaProvider
 from pydantic_ai.providers.openai import OpenAIProvider
 
 from swarm import Refused
@@ -51,6 +52,21 @@ async def test_under_a_budget_a_model_with_no_price_is_never_asked(server, ask):
 async def test_a_given_price_is_used(ask, name):
     state = await ask(Agent(LOCAL, capabilities=[Durable(prices={name: DEAR["homemade"]})]), budget=5)
     assert (state.spent_usd, state.usage[0].priced) == (0.2, True)
+
+
+async def test_a_price_for_one_provider_does_not_make_anothers_model_free(ask):
+    free = {"ollama:homemade": Price(input=0, output=0)}
+    assert "no known price" in (await ask(Agent(LOCAL, capabilities=[Durable(prices=free)]), budget=5)).error
+    prices = free | {"homemade": Price(input=0, output=0), LOCAL: DEAR["homemade"]}
+    assert (await ask(Agent(LOCAL, capabilities=[Durable(prices=prices)]))).spent_usd == 0.2
+
+
+async def test_a_fallback_of_the_same_name_is_charged_at_its_own_providers_price(server, ask):
+    server.script = after(Error(503))
+    own = OpenAIChatModel("homemade", provider=OllamaProvider(server.url))
+    prices = {"ollama:homemade": Price(input=0, output=0), LOCAL: DEAR["homemade"]}
+    async with Agent(FallbackModel(own, LOCAL), capabilities=[Durable(prices=prices)]) as agent:
+        assert (await ask(agent)).spent_usd == 0.2
 
 
 async def test_a_reply_with_no_count_of_tokens_is_not_free(server, ask):
