@@ -46,6 +46,16 @@ def spell(value: Any) -> Any:
     return to_jsonable_python(value, fallback=lambda unknown: type(unknown).__name__)
 
 
+def as_given(value: Any) -> Any:
+    """A tool's arguments, less what a default factory filled in: a new id or the time differs in each execution."""
+    if isinstance(value, BaseModel):
+        made = {name for name, field in type(value).model_fields.items() if field.default_factory is not None}
+        return {name: as_given(item) for name, item in value if name in value.model_fields_set or name not in made}
+    if isinstance(value, list | tuple):
+        return [as_given(item) for item in value]
+    return {key: as_given(item) for key, item in value.items()} if isinstance(value, dict) else value
+
+
 def _fields(value: Any) -> dict[str, Any]:
     fields = {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
     if not type(value).__module__.startswith("pydantic_ai."):

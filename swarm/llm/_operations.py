@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import re
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
@@ -14,7 +15,8 @@ from swarm._driver.callables import Request
 from swarm._driver.context import current
 from swarm._driver.execution import Execution
 from swarm._model.annotations import ANY
-from swarm.llm._keys import digest, question, spell
+from swarm._model.errors import SwarmError
+from swarm.llm._keys import as_given, digest, question, spell
 from swarm.llm._requests import send
 
 if TYPE_CHECKING:
@@ -100,19 +102,30 @@ class Bound:
 
     async def _call_tool(self, params: Any) -> Any:
         async def tool() -> Any:
-            return _as_recorded(await self._run(self.operation.handler(params)))
+            payload = await self._run(self.operation.handler(params))
+            if once and (cause := _broke_off(payload, self.operation.operation_id)):
+                raise SwarmError(f"the never-twice tool {params.name} broke off, and may have taken effect: {cause}")
+            return _as_recorded(payload)
 
         definition = getattr(params, "tool_def", None) or params.tool.tool_def
         once = bool((definition.metadata or {}).get("swarm_once"))
-        arguments = dict(sorted(spell(params.tool_args).items()))
+        arguments = dict(sorted(spell(as_given(params.tool_args)).items()))
         # An ordinary call belongs to the response that asked for it, so two conversations never swap results. One that
         # must not happen twice is known by its arguments alone: rewording the prompt must not make it a new one.
         place = [] if once else [digest(params.ctx)]
-        return _as_returned(await _record(f"{self.durable.name}.{params.name}", [place, arguments], tool, once=once))
+        name = f"{self.durable.name}.{params.name}"
+        threaded = not getattr(getattr(params, "tool", None), "is_async", True)
+        return _as_returned(await _record(name, [place, arguments], tool, once=once, threaded=threaded))
 
 
 async def _record(
-    name: str, arguments: Any, work: Callable[[], Awaitable[Any]], *, once: bool = False, worst: Decimal | None = None
+    name: str,
+    arguments: Any,
+    work: Callable[[], Awaitable[Any]],
+    *,
+    once: bool = False,
+    threaded: bool = False,
+    worst: Decimal | None = None,
 ) -> Any:
     if (execution := recorder()) is None:  # the plain function around this run is a call, and is recorded as a whole
         return await work()
@@ -123,9 +136,26 @@ async def _record(
         executed = True
         return await work()
 
-    record = await execution.get_calls().call(Request(name, arguments, make, (), {}, ANY, True, once, worst))
+    # Nothing stops a tool's thread. As a plain function's call it outlives its attempt, and the retry joins it. But
+    # such a call would go to the role's executor, where a tool cannot.
+    is_async = not (threaded and (once or execution.role.executor is None))
+    record = await execution.get_calls().call(Request(name, arguments, make, (), {}, ANY, is_async, once, worst))
     engine.record_durable_unit(executed=executed)
     return record
+
+
+def _broke_off(payload: dict[str, Any], kind: Any) -> str | None:
+    """pydantic-ai hands some errors to the model, which would then call the tool again.
+
+    Only a function's own `ModelRetry` says that nothing was done. An MCP server's may stand for a lost connection.
+    """
+    if payload["kind"] == "validation_error":
+        return f"a ValidationError for {payload['title']}"
+    if payload["kind"] != "model_retry":
+        return None
+    message: str = payload["message"]
+    is_own = kind.toolset_kind == "function" and not re.fullmatch(r"Timed out after \S+ seconds\.", message)
+    return None if is_own else message or "no cause was given"
 
 
 def _as_recorded(payload: dict[str, Any]) -> Any:

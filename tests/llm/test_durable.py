@@ -1,10 +1,13 @@
 import asyncio
 import json
 import signal
+import threading
+import uuid
 
 import pytest
+from fastmcp import FastMCP
 from msgspec import Struct
-from pydantic import BaseModel
+from pydantic import BaseModel, Field, TypeAdapter
 from pydantic_ai import (
     Agent,
     ApprovalRequired,
@@ -17,11 +20,12 @@ from pydantic_ai import (
     Tool,
 )
 from pydantic_ai.capabilities import AbstractCapability, Toolset
+from pydantic_ai.mcp import MCPToolset
 
 from swarm import Runtime, Start, Step, Swarm
 from swarm.llm import ONCE, Durable
 from tests.llm.scripted import tools
-from tests.support import until
+from tests.support import PATIENCE, eventually, until
 
 MODEL = "openai-chat:gpt-4o-mini"
 
@@ -322,6 +326,89 @@ async def test_a_never_twice_tool_that_may_have_run_waits_for_a_word(server, sta
     await runtime.resolve(run.id, result={"receipt": 7})
     assert json.loads(await run.result()) == {"receipt": 7}
     assert charged == [5]
+
+
+@pytest.mark.parametrize("mishap", ["timeout", "validation", "mcp"])
+async def test_a_never_twice_tool_that_broke_off_is_not_handed_back_to_the_model(server, start, mishap):
+    charged = []
+
+    async def charge(usd: int) -> int:
+        charged.append(usd)
+        if mishap == "timeout":
+            await asyncio.Event().wait()
+        return TypeAdapter(int).validate_python("the bank's odd receipt")
+
+    if mishap == "mcp":
+        toolset = MCPToolset(FastMCP("bank", tools=[charge]), id="bank")
+    else:
+        toolset = FunctionToolset([charge], id="bank", timeout=0.05)
+    agent = Agent(MODEL, toolsets=[toolset.with_metadata(**ONCE)], capabilities=[Durable()])
+
+    async def work(step):
+        return (await agent.run("go")).output
+
+    server.script = lambda asked: "done" if "paid" in asked.said("tool") else tools(("charge", {"usd": 5}))
+    runtime, run = await start(work, retries=1)
+    assert ((await run.wait()).reason, charged) == ("doubt", [5])
+    await runtime.resolve(run.id, result="paid")
+    assert (await run.result(), charged) == ("done", [5])
+
+
+async def test_a_never_twice_tool_may_itself_ask_the_model_to_try_again(server, ask):
+    agent = Agent(MODEL, capabilities=[Durable()])
+
+    @agent.tool_plain(metadata=ONCE)
+    def charge() -> str:
+        raise ModelRetry("no such order")
+
+    server.script = then_echo(("charge", {}))
+    assert "no such order" in (await ask(agent)).result
+
+
+@pytest.mark.parametrize("metadata", [None, ONCE])
+async def test_a_retry_joins_a_tool_that_still_runs_in_its_thread(server, start, metadata):
+    agent, made, retried = Agent(MODEL, capabilities=[Durable()]), [], threading.Event()
+
+    @agent.tool_plain(metadata=metadata)
+    def slow() -> str:
+        made.append(1)
+        retried.wait(PATIENCE)
+        return "slow"
+
+    async def work(step):
+        running = asyncio.ensure_future(agent.run("go"))
+        await eventually(lambda: made)
+        if step.attempt == 1:
+            running.cancel()
+            await asyncio.wait([running])
+            raise TimeoutError
+        retried.set()
+        return (await running).output
+
+    server.script = then_echo(("slow", {}))
+    _, run = await start(work, retries=1)
+    assert ((await run.wait()).result, made) == ("slow", [1])
+
+
+@pytest.mark.parametrize("metadata", [None, ONCE])
+async def test_a_default_that_is_new_each_time_does_not_make_a_tool_call_new(server, start, metadata):
+    agent, made = Agent(MODEL, capabilities=[Durable()]), []
+
+    class Ticket(BaseModel):
+        title: str
+        id: uuid.UUID = Field(default_factory=uuid.uuid4)
+
+    @agent.tool_plain(metadata=metadata)
+    def file(tickets: list[Ticket]) -> str:
+        made.append(str(tickets[0].id))
+        return made[-1]
+
+    async def work(step):
+        return (await agent.run("go")).output
+
+    server.script = then_echo(("file", {"tickets": [{"title": "Broken"}]}))
+    _, run = await start(twice(work), retries=1)
+    assert ([(await run.wait()).result], len(server.requests)) == (made, 2)
 
 
 async def test_a_reworded_prompt_does_not_repeat_a_never_twice_tool(server, start):
