@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from swarm._machine.controls import ASK, CONTROL, Answer, Ask, Cancel, Control, Letter
 from swarm._machine.status import ENDED
 from swarm._model.errors import Conflict
-from swarm._model.plain import pack, same, seal
+from swarm._model.plain import fingerprint, pack, same, seal
 from swarm._store.database import Transaction
 from swarm._store.runs import RunRow
 
@@ -54,7 +54,7 @@ def cancel(tx: Transaction, row: RunRow, wish: Cancel) -> bool:
 
 def send(tx: Transaction, row: RunRow, letter: Letter, key: str | None) -> bool:
     """Whether it was new. A repeat of a keyed request succeeds even if the first one has since ended the run."""
-    stored = None if key is None else pack(key)
+    stored = None if key is None else fingerprint(pack(key))  # PostgreSQL cannot index a long one
     if stored and (rows := tx.all("SELECT data FROM controls WHERE run = ? AND key = ?", row.pk, stored)):
         first = CONTROL.unseal(rows[0][0])
         if not isinstance(first, Letter) or not _repeats(letter, first):

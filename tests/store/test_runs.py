@@ -1,6 +1,7 @@
 """A run's whole life, on every store."""
 
 import asyncio
+import random
 
 import pytest
 from msgspec import Struct
@@ -198,3 +199,12 @@ async def test_one_run_recalls_what_another_remembered(place):
     async with Runtime(app, **place) as runtime:
         assert await (await runtime.start("deploys fail on Fridays")).result() == []
         assert await (await runtime.start("lunch")).result() == ["deploys fail on Fridays"]
+
+
+async def test_a_key_of_any_length_makes_mail_arrive_once(place):
+    key = random.Random(0).randbytes(4000).hex()
+    async with Runtime(gatherer(2), **place) as runtime:
+        run = await runtime.start()
+        for text, ending in (("one", "a"), ("one", "a"), ("two", "b")):
+            await runtime.send(run.id, "supervisor", text, key=key + ending)
+        assert await run.result() == ["one", "two"]
