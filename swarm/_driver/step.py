@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Coroutine, Generator, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar, overload
 
 from swarm._driver.callables import Request, request_for
@@ -22,6 +22,29 @@ if TYPE_CHECKING:
 S = TypeVar("S")
 T = TypeVar("T")
 P = ParamSpec("P")
+
+
+class _Question(Coroutine[Any, Any, Any]):
+    """A plain coroutine is true, so `if step.approval(...)` with no `await` would go ahead as if approved."""
+
+    def __init__(self, execution: Execution, asking: Coroutine[Any, Any, Any]) -> None:
+        self._execution, self._asking = execution, asking
+
+    def __bool__(self) -> bool:
+        self._asking.close()
+        self._execution.fail("an approval was tested without being awaited; write `await step.approval(...)`")
+
+    def __await__(self) -> Generator[Any, Any, Any]:
+        return self._asking.__await__()
+
+    def send(self, value: Any) -> Any:
+        return self._asking.send(value)
+
+    def throw(self, *error: Any) -> Any:
+        return self._asking.throw(*error)
+
+    def close(self) -> None:
+        self._asking.close()
 
 
 class Step(Generic[S]):
@@ -149,15 +172,15 @@ class Step(Generic[S]):
         return await run.get_calls().call(request_for(fn, args, kwargs, run.role.scope, run.limits.nesting, once=True))
 
     @overload
-    async def approval(self, title: str, *, expires: float | None = None) -> Decision[Any]: ...
+    def approval(self, title: str, *, expires: float | None = None) -> Coroutine[Any, Any, Decision[Any]]: ...
     @overload
-    async def approval(self, title: str, payload: T, *, expires: float | None = None) -> Decision[T]: ...
-    async def approval(self, title: str, payload: Any = None, *, expires: float | None = None) -> Decision[Any]:
+    def approval(self, title: str, payload: T, *, expires: float | None = None) -> Coroutine[Any, Any, Decision[T]]: ...
+    def approval(self, title: str, payload: Any = None, *, expires: float | None = None) -> Coroutine[Any, Any, Any]:
         """Wait for a person, for at most `expires` seconds. The step is rolled back meanwhile, and then runs again."""
         run = self._execution
         if not isinstance(title, str) or not (expires is None or is_amount(expires)):
             run.fail(f"an approval takes a title as text, and expires= in seconds; got {title!r} and {expires!r}")
-        return await run.get_calls().approval(title, payload, expires)
+        return _Question(run, run.get_calls().approval(title, payload, expires))
 
     def remember(self, topic: str, text: str) -> None:
         """Add to the knowledge that all runs of this home share, once this step has committed."""

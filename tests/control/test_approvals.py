@@ -4,6 +4,7 @@ import logging
 import math
 from decimal import Decimal
 
+import anyio
 import pydantic
 import pytest
 from msgspec import Struct
@@ -318,3 +319,32 @@ async def test_an_edit_is_checked_under_keys_that_are_no_text():
         await run.wait()
         with pytest.raises(Refused, match="'five' is not of type"):
             await runtime.approve(run.id, payload={"17": "five"})
+
+
+async def test_a_forgotten_await_is_not_taken_for_an_approval():
+    async def hasty(step, text: str) -> str:
+        return "published" if step.approval("Publish?") else "dropped"
+
+    async with Runtime(team(hasty, "lockstep"), home=None) as runtime:
+        state = await (await runtime.start(["hello"])).wait()
+    assert (state.status, state.approvals) == ("failed", [])
+    assert "write `await step.approval(...)`" in state.error
+
+
+@pytest.mark.parametrize("how", ["create_task", "wait_for", "start_soon"])
+async def test_an_approval_goes_wherever_a_coroutine_does(how):
+    async def patient(step, text: str) -> str:
+        if how == "start_soon":
+            async with anyio.create_task_group() as group:
+                group.start_soon(step.approval, "Publish?")
+        elif how == "wait_for":
+            await asyncio.wait_for(step.approval("Publish?"), 60)
+        else:
+            await asyncio.create_task(step.approval("Publish?"))
+        return text
+
+    async with Runtime(team(patient, "lockstep"), home=None) as runtime:
+        run = await runtime.start(["hello"])
+        assert (await run.wait()).reason == "approval"
+        await runtime.approve(run.id)
+        assert await run.result() == ["hello"]
