@@ -13,7 +13,7 @@ BEST = {
         "long": ["nodes+sync", "nodes+sync+snapshots"],  # the first runs faster, the second loads faster
         "stragglers": ["tasks"],
         "calls": ["send"],
-        "calls-gathered": ["send", "send+sync"],
+        "calls-gathered": ["send"],
     },
     "dbos": {
         "wide": ["threads+pool1+max4"],
