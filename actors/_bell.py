@@ -1,10 +1,14 @@
 """A wake-up that carries no data, so a cancelled waiter can lose none."""
 
+from __future__ import annotations
+
 import asyncio
+from typing import TYPE_CHECKING
 
 import anyio
 
-Event = asyncio.Event | anyio.Event
+if TYPE_CHECKING:  # anyio loads a module when one of its names is first used
+    Event = asyncio.Event | anyio.Event
 
 
 def new_event() -> Event:

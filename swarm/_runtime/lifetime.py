@@ -92,8 +92,11 @@ class Lifetime:
     ) -> None:
         closing = asyncio.get_running_loop().create_task(self._close(), name="swarm closing")
         cancelled: asyncio.CancelledError | None = None
+        # The shield keeps the grace time, though not from asyncio's own Task.cancel(). A runtime that has only looked
+        # needs none, and spares a short command the loading of anyio's backend.
+        has_driven = self._open is not None and self._open[1].me
         try:
-            with anyio.CancelScope(shield=True):  # which does not stop asyncio's own Task.cancel()
+            with anyio.CancelScope(shield=True) if has_driven else contextlib.nullcontext():
                 while not closing.done():
                     try:
                         await asyncio.wait([closing])

@@ -247,3 +247,17 @@ async def test_a_context_variable_that_one_step_sets_reaches_no_other(pace):
 
     async with Runtime(team(worker, pace, count=3), home=None) as runtime:
         assert await (await runtime.start(list(range(9)))).result() == [None] * 9
+
+
+async def test_a_runtime_that_only_looked_closes_whole_inside_a_cancelled_scope(tmp_path):
+    async def worker(step, n: int) -> int:
+        return n
+
+    async with Runtime(team(worker, "lockstep"), home=tmp_path) as runtime:
+        await (await runtime.start([1])).wait()
+    threads = set(threading.enumerate())
+    with anyio.CancelScope() as scope:
+        async with Runtime(home=tmp_path) as runtime:
+            await runtime.list()
+            scope.cancel()
+    assert set(threading.enumerate()) <= threads
