@@ -20,8 +20,6 @@ _TAKING = 16  # runs being loaded at once; few, so that workers share a backlog
 _TRIAL_SECONDS = 60.0  # the longest that one run's last try holds up the others'
 _AFTER_STORE_ERROR, _AFTER_DAMAGE = 2.0, 60.0  # seconds before an unchanged run is tried again
 
-_Work = list[tuple[int, str, int, int]]
-
 
 class Lookout:
     def __init__(self, owner: Owner, adopts: Swarm | None, most: int | None) -> None:
@@ -141,12 +139,12 @@ class Lookout:
             await owner.host.database.identity()  # which starts the listening
         pks = list({pk for _, pk, _ in watched} | {driver.ledger.lease.pk for driver in audited})
 
-        def look(tx: Transaction) -> tuple[list[int], dict[int, Mark], list[_Work], set[int]]:
+        def look(tx: Transaction) -> tuple[list[int], dict[int, Mark], list[runs.Work]]:
             news = runs.with_news(tx, owner.me) if driving else []
             work = [runs.with_work(tx, app.name, app.version, now, _oldest(app)) for app in apps]
-            return news, runs.marks(tx, pks), work, _under_way(tx) if any(len(found) > 1 for found in work) else set()
+            return news, runs.marks(tx, pks), work
 
-        news, marks, work, under_way = await owner.host.database.read(look)
+        news, marks, work = await owner.host.database.read(look)
         for driver in owner.drivers.values() if news else ():
             if driver.ledger.lease.pk in news:
                 driver.look()
@@ -159,17 +157,17 @@ class Lookout:
                 waiter.set_result(None)
         self._backlog = full
         for app, found in zip(apps, work, strict=True):
-            self._take_some(app, found, under_way)
+            self._take_some(app, found)
 
     def _room(self) -> int:
         most = _TAKING if self._most is None else min(_TAKING, self._most - len(self._owner.drivers))
         return most - len(self._taking)
 
-    def _take_some(self, app: Swarm, found: _Work, under_way: set[int]) -> None:
+    def _take_some(self, app: Swarm, found: runs.Work) -> None:
         owner, carried = self._owner, self.carried.get(app, set())
         due = [
             (id, epoch, strikes >= max(app.limits.takeovers - 2, 1))
-            for _, id, epoch, strikes in found
+            for _, id, epoch, strikes, _ in found
             if (app is self._adopts or id in carried) and id not in owner.drivers and id not in self._taking
             if (passed := self._passed.get(id)) is None or passed[1] < time.monotonic() or passed[0] not in (-1, epoch)
         ]
@@ -179,7 +177,7 @@ class Lookout:
         room = self._room()
         self._backlog |= len(due) > room
         # Runs that have lost their owner go first, or a backlog would keep them from the places that come free.
-        lost = {id for pk, id, _, _ in found if pk in under_way}
+        lost = {id for _, id, _, _, status in found if status in ("running", "interrupted")}
         chosen = _few([one for one in due if one[0] in lost], room)
         chosen += _few([one for one in due if one[0] not in lost], room - len(chosen))
         for id, epoch, suspect in chosen:
@@ -213,10 +211,6 @@ class Lookout:
             self._taking.discard(id)
             if self._backlog:
                 self._alarm.set()
-
-
-def _under_way(tx: Transaction) -> set[int]:
-    return {pk for (pk,) in tx.all("SELECT pk FROM runs WHERE status IN ('running', 'interrupted')")}
 
 
 def _few(due: list[tuple[str, int, bool]], room: int) -> list[tuple[str, int, bool]]:

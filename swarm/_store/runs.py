@@ -28,6 +28,7 @@ class Origin(Struct, omit_defaults=True):
 
 
 ORIGIN: Reader[Origin] = Reader(Origin, "a run's origin")
+Work = list[tuple[int, str, int, int, Status]]
 Mark = tuple[int, int, str, bool]  # it changes whenever there is something new to see of a run
 
 
@@ -186,10 +187,11 @@ def marks(tx: Transaction, pks: list[int]) -> dict[int, Mark]:
     return {pk: (epoch, commits, status, owner in alive) for pk, epoch, commits, status, owner in found}
 
 
-def with_work(tx: Transaction, app: str, version: int, now: float, oldest: int = 0) -> list[tuple[int, str, int, int]]:
-    """The key, id, epoch and strikes of each run of the app that has work and no owner, oldest first."""
+def with_work(tx: Transaction, app: str, version: int, now: float, oldest: int = 0) -> Work:
+    """The key, id, epoch, strikes and stored status of each run of the app with work and no owner, oldest first."""
     owners = {owner for (owner,) in tx.all("SELECT DISTINCT owner FROM runs WHERE status = 'running'")}
-    mine = "SELECT pk, id, epoch, strikes FROM runs WHERE app = ? AND version BETWEEN ? AND ? AND id IS NOT NULL AND"
+    columns = "pk, id, epoch, strikes, status"
+    mine = f"SELECT {columns} FROM runs WHERE app = ? AND version BETWEEN ? AND ? AND id IS NOT NULL AND"
     rows = tx.all(f"{mine} status IN ('queued', 'interrupted')", app, oldest, version)
     rows += tx.all(f"{mine} status = 'waiting' AND wake_at <= ?", app, oldest, version, now)
     for dead in owners - tx.alive(owners):
